@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# The editable install is a tree of links, so it is made again whenever the list of source files changes.
+SOURCES := $(shell find app common proto server worker -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+INSTALLED := .venv/installed-$(SOURCES)
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto/byzwire.proto
+
+.PHONY: install demo test lint proto bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]' --config-settings editable_mode=strict
+	rm -f .venv/installed-*
+	touch $@
+
+demo: install
+	$(BIN)/byzwire run
+
+test: install
+	$(BIN)/pytest -q -n 2
+
+lint: install build/stubs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p byzwire
+	$(BIN)/lint-imports
+	for stub in build/stubs/byzwire/proto/*; do cmp $$stub proto/$${stub##*/} || exit 1; done
+
+proto: build/stubs
+	cp build/stubs/byzwire/proto/* proto/
+
+build/stubs: proto/byzwire.proto $(INSTALLED)
+	rm -rf $@ && mkdir -p $@
+	$(PROTOC) --python_out=$@ --pyi_out=$@
+
+bench: install
+	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/rounds.py
