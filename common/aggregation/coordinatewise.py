@@ -1,0 +1,31 @@
+"""The rules that treat each coordinate alone. They differ only in how many values they drop."""
+
+from byzwire.common.aggregation.base import Rule
+from byzwire.common.aggregation.rows import Rows
+from byzwire.common.arrays import Floats
+
+
+class Mean(Rule):
+    ROBUST = False
+
+    name: str = "mean"
+
+    def least_rows(self, faulty: int) -> int:
+        return 1
+
+    def __call__(self, rows: Rows, faulty: int) -> Floats:
+        return rows.central_mean(drop=0)
+
+
+class TrimmedMean(Rule):
+    name: str = "trimmed-mean"
+
+    def __call__(self, rows: Rows, faulty: int) -> Floats:
+        return rows.central_mean(drop=faulty)
+
+
+class Median(Rule):
+    name: str = "median"
+
+    def __call__(self, rows: Rows, faulty: int) -> Floats:
+        return rows.central_mean(drop=(rows.count - 1) // 2)

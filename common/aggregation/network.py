@@ -1,0 +1,34 @@
+"""Sorting networks, pruned to the comparators that a band of ranks needs."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from byzwire.common.arrays import Indices
+
+
+def _merge_exchange(count: int) -> Iterator[tuple[int, int]]:
+    """Batcher's network for any number of inputs."""
+    top = 1 << (count - 1).bit_length() >> 1
+    bit = top
+    while bit:
+        span, wanted, distance = top, 0, bit
+        while distance:
+            yield from ((i, i + distance) for i in range(count - distance) if i & bit == wanted)
+            span, wanted, distance = span >> 1, bit, span - bit
+        bit >>= 1
+
+
+@lru_cache(maxsize=64)
+def band_network(count: int, low: int, high: int) -> Indices:
+    """Comparators (smaller, larger) that bring ranks low to high - 1 into those places, in any order."""
+    # Walking backwards, a wire is labelled by where its value ends: below, in or above the band. A
+    # comparator between two wires with one label changes nothing that matters. Any other makes both matter.
+    labels: list[int | None] = [(wire >= low) + (wire >= high) for wire in range(count)]
+    kept = []
+    for a, b in reversed(list(_merge_exchange(count))):
+        if labels[a] is None or labels[a] != labels[b]:
+            kept.append((a, b))
+            labels[a] = labels[b] = None
+    return np.array(kept[::-1], np.int64).reshape(-1, 2)

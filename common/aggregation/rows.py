@@ -1,0 +1,107 @@
+"""The rows that a stage or a rule works on: some of the table's, or means of them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from byzwire.common.aggregation import tiles
+from byzwire.common.aggregation.network import band_network
+from byzwire.common.arrays import Array, Floats, Indices
+
+_TILE_BYTES = 32 << 10
+_NO_NETWORK = np.empty((0, 2), np.int64)
+_NO_MEANS = np.zeros(1, np.int64), np.empty(0, np.int64)
+
+
+class NotFiniteError(ArithmeticError):
+    """A row holds NaN or Inf."""
+
+
+@lru_cache(maxsize=8)
+def _upper_triangle(count: int) -> Array:
+    return np.triu(np.ones((count, count), bool))
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """A lazy view: making one costs nothing, and each question asked of it is one pass over the table."""
+
+    table: Floats
+    recipe: tiles.Recipe
+    count: int
+
+    @classmethod
+    def of(cls, table: Floats, present: Indices) -> Self:
+        return cls(table, tiles.Recipe(present, *_NO_MEANS), present.size)
+
+    def means(self, members: Indices, size: int) -> "Rows":
+        """The means of consecutive groups of `size` members. The last group may be short."""
+        sources, bounds, earlier = self.recipe
+        ends = np.arange(earlier.size + size, earlier.size + members.size + size, size)
+        ends[-1] = earlier.size + members.size
+        members = members + (sources.size + bounds.size - 1 - self.count)
+        recipe = tiles.Recipe(sources, np.concatenate((bounds, ends)), np.concatenate((earlier, members)))
+        return Rows(self.table, recipe, ends.size)
+
+    def weighted_sum(self, weights: Floats) -> Floats:
+        return self._sum(_NO_NETWORK, weights)
+
+    def row(self, index: int) -> Floats:
+        sources, bounds, _ = self.recipe
+        if bounds.size == 1:
+            return np.array(self.table[sources[index]])
+        return self.weighted_sum((np.arange(self.count) == index).astype(float))
+
+    def central_mean(self, drop: int) -> Floats:
+        """Per column, the mean of what is left without the `drop` smallest and the `drop` largest values."""
+        weights = np.zeros(self.count)
+        weights[drop : self.count - drop] = 1 / (self.count - 2 * drop)
+        return self._sum(band_network(self.count, drop, self.count - drop), weights)
+
+    def gram(self) -> tuple[Floats, Floats]:
+        """The inner products of the rows about a robust centre, in some common unit.
+
+        Also returns a factor per row, which is 1 unless the row lies over 1e90 times farther out than most.
+        The products are then those of that row drawn in toward the centre by its factor.
+        """
+        factors = np.ones(self.count)
+        gram = self._gram(factors)
+        if self.table.itemsize == 4:  # Products of float32 values always fit in float64.
+            return gram, factors
+        squares = gram.diagonal()
+        shifts = np.where(squares < 1e-200, 600, np.where(squares < 1e200, 0, -600))
+        if shifts.any():
+            gram = self._gram(np.ldexp(1.0, shifts))
+        lengths = np.sqrt(gram.diagonal())
+        exponents = np.where(lengths > 0, np.frexp(lengths)[1] - shifts, -2000)
+        typical = np.sort(exponents)[(self.count - 1) // 2]
+        excess = np.maximum(exponents - typical - 300, 0)
+        powers = -shifts - typical - excess
+        return np.ldexp(gram, powers[:, None] + powers), np.ldexp(1.0, -excess)
+
+    def distances(self) -> Floats:
+        """The squared distances between the rows, in some common unit."""
+        gram, _ = self.gram()
+        squares = gram.diagonal()
+        return np.maximum(squares[:, None] + squares - 2 * gram, 0)
+
+    def _tile(self) -> Floats:
+        height = self.recipe.sources.size + self.recipe.bounds.size - 1
+        width = max(256, _TILE_BYTES // (self.count * self.table.itemsize) // 128 * 128)
+        return np.empty((height, min(width, self.table.shape[1])), self.table.dtype)
+
+    def _sum(self, network: Indices, weights: Floats) -> Floats:
+        out = np.empty(self.table.shape[1], self.table.dtype)
+        if not tiles.weighted_sum(self.table, self.recipe, self._tile(), network, weights, out):
+            raise NotFiniteError
+        return out
+
+    def _gram(self, scales: Floats) -> Floats:
+        middle, padded = (self.count - 1) // 2, -(-self.count // 4) * 4
+        network, out = band_network(self.count, middle, middle + 1), np.zeros((padded, padded))
+        if not tiles.centred_gram(self.table, self.recipe, self._tile(), network, scales, out):
+            raise NotFiniteError
+        out = out[: self.count, : self.count]
+        return np.where(_upper_triangle(self.count), out, out.T)

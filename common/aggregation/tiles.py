@@ -1,0 +1,142 @@
+"""The kernels behind every rule. They walk the n x d table once, a cache-sized tile of columns at a time.
+
+The stages before a rule are replayed inside each tile, so no n x d temporary exists. A Recipe describes
+them: the tile's first rows are the table's rows `sources`, and each later row is the mean of earlier
+ones. The stages are never multiplied into one matrix, because two huge rows that cancel in a bucket
+would then no longer cancel exactly.
+
+Each kernel returns False, with its output unusable, if it read a value that is not finite.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from byzwire.common.arrays import Floats, Indices
+from byzwire.common.jit import kernel, reduction
+
+
+class Recipe(NamedTuple):
+    sources: Indices
+    bounds: Indices  # Mean number r is over the tile rows members[bounds[r] : bounds[r + 1]].
+    members: Indices
+
+
+@kernel
+def _mean_into(tile: Floats, target: int, members: Indices, width: int) -> None:
+    # Each term is weighted before it is added, so only the last rounding can overflow.
+    w = tile.dtype.type(1 / members.size)
+    limit = np.finfo(tile.dtype).max
+    for j in range(width):
+        tile[target, j] = w * tile[members[0], j]
+    done = 1
+    while done + 4 <= members.size:
+        a, b, c, d = members[done], members[done + 1], members[done + 2], members[done + 3]
+        for j in range(width):
+            tile[target, j] += (w * tile[a, j] + w * tile[b, j]) + (w * tile[c, j] + w * tile[d, j])
+        done += 4
+    for a in members[done:]:
+        for j in range(width):
+            tile[target, j] += w * tile[a, j]
+    for j in range(width):
+        value = tile[target, j] if tile[target, j] < limit else limit
+        tile[target, j] = value if value > -limit else -limit
+
+
+@kernel
+def _load(table: Floats, recipe: Recipe, start: int, width: int, tile: Floats) -> bool:
+    sources, bounds, members = recipe
+    limit = np.finfo(tile.dtype).max
+    finite = True
+    for r in range(sources.size):
+        source = sources[r]
+        for j in range(width):
+            value = table[source, np.uint64(start + j)]
+            tile[r, j] = value
+            finite &= abs(value) <= limit
+    for r in range(bounds.size - 1):
+        _mean_into(tile, sources.size + r, members[bounds[r] : bounds[r + 1]], width)
+    return finite
+
+
+@kernel
+def _sort(tile: Floats, network: Indices, width: int) -> None:
+    for step in range(network.shape[0]):
+        low, high = network[step, 0], network[step, 1]
+        for j in range(width):
+            a, b = tile[low, j], tile[high, j]
+            tile[low, j] = a if a < b else b
+            tile[high, j] = a if a > b else b
+
+
+@kernel
+def weighted_sum(
+    table: Floats, recipe: Recipe, tile: Floats, network: Indices, weights: Floats, out: Floats
+) -> bool:
+    """Run the comparators of `network` on the last rows of the tile, then add them up in float64."""
+    rows = tile[tile.shape[0] - weights.size :]
+    total = np.empty(tile.shape[1])
+    limit = float(np.finfo(tile.dtype).max)
+    for start in range(0, out.size, tile.shape[1]):
+        width = min(tile.shape[1], out.size - start)
+        if not _load(table, recipe, start, width, tile):
+            return False
+        _sort(rows, network, width)
+        for j in range(width):
+            total[j] = 0.0
+        for r in range(weights.size):
+            weight = weights[r]
+            if weight != 0:
+                for j in range(width):
+                    total[j] += weight * rows[r, j]
+        for j in range(width):
+            value = total[j] if total[j] < limit else limit
+            out[np.uint64(start + j)] = value if value > -limit else -limit
+    return True
+
+
+@reduction
+def _add_products(rows: Floats, width: int, out: Floats) -> None:
+    """Add rows @ rows.T to the upper triangle of `out`, in blocks of 4 x 4 that stay in registers."""
+    for a in range(0, rows.shape[0], 4):
+        for b in range(a, rows.shape[0], 4):
+            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
+            s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+            for j in range(width):
+                y0, y1, y2, y3 = rows[b, j], rows[b + 1, j], rows[b + 2, j], rows[b + 3, j]
+                x0, x1, x2, x3 = rows[a, j], rows[a + 1, j], rows[a + 2, j], rows[a + 3, j]
+                s00, s01, s02, s03 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2, s03 + x0 * y3
+                s10, s11, s12, s13 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2, s13 + x1 * y3
+                s20, s21, s22, s23 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2, s23 + x2 * y3
+                s30, s31, s32, s33 = s30 + x3 * y0, s31 + x3 * y1, s32 + x3 * y2, s33 + x3 * y3
+            sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
+            for place in range(16):
+                out[a + (place >> 2), b + (place & 3)] += sums[place]
+
+
+@kernel
+def centred_gram(
+    table: Floats, recipe: Recipe, tile: Floats, network: Indices, scales: Floats, out: Floats
+) -> bool:
+    """The float64 inner products of scale * (row - centre)/2, in the upper triangle of the zeroed `out`.
+
+    The centre is the lower median of each column, which `network` puts in place. Huge rows cannot drag it
+    away, so they cannot cancel the distances between the others. `out` is padded to a multiple of 4.
+    """
+    count = scales.size
+    rows = tile[tile.shape[0] - count :]
+    centred = np.zeros((out.shape[0], tile.shape[1]))
+    for start in range(0, table.shape[1], tile.shape[1]):
+        width = min(tile.shape[1], table.shape[1] - start)
+        if not _load(table, recipe, start, width, tile):
+            return False
+        for r in range(count):
+            for j in range(width):
+                centred[r, j] = 0.5 * rows[r, j]
+        _sort(rows, network, width)
+        for r in range(count):
+            scale = scales[r]
+            for j in range(width):
+                centred[r, j] = scale * (centred[r, j] - 0.5 * rows[(count - 1) >> 1, j])
+        _add_products(centred, width, out)
+    return True

@@ -1,0 +1,100 @@
+"""The bases of every part of an experiment file, and the tables that turn a name into a part."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+
+Value = TypeVar("Value")
+
+
+class BadKeyError(ValueError):
+    """A fault in one key of the section being read. The loader puts the section's own path before it."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+def choices(wrong: str, known: Iterable[str]) -> str:
+    """The mend for a misspelt word."""
+    known = list(known)
+    close = get_close_matches(wrong, known, n=1)
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
+
+
+def settled(value: Value | None) -> Value:
+    """A setting that may be left out of a file, but that resolving the experiment has filled in."""
+    assert value is not None, "the experiment is not resolved"
+    return value
+
+
+def _spelling(value: Any) -> Any:
+    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+
+def _locate(path: str, info: ValidationInfo) -> str:
+    if path.lower().startswith("builtin:"):
+        return path.lower()
+    return str((Path((info.context or {}).get("folder", ".")) / Path(path).expanduser()).resolve())
+
+
+AnyCase = BeforeValidator(_spelling)
+FilePath = Annotated[str, AfterValidator(_locate)]
+
+
+class Section(BaseModel):
+    """An immutable table of settings that refuses unknown keys and converts no types."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            for key in table:
+                if key not in cls.model_fields:
+                    raise BadKeyError(key, f"unknown key; {choices(key, cls.model_fields)}")
+        return table
+
+    def updated(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Component(Section):
+    """A section that is chosen by name and carries its own behaviour."""
+
+    TAG: ClassVar[str] = "name"
+
+    @property
+    def title(self) -> str:
+        return str(getattr(self, self.TAG))
+
+
+Part = TypeVar("Part", bound=Component)
+
+
+class Table(Generic[Part]):
+    """All the components of one kind."""
+
+    def __init__(self, noun: str, *members: type[Part], default: str | None = None) -> None:
+        self._noun = noun
+        self._default = default
+        self._tag = members[0].TAG
+        self.members = {member.model_fields[self._tag].default: member for member in members}
+
+    def parse(self, value: Any, info: ValidationInfo | None = None) -> Part:
+        """Build a component from its name, or from a table that holds its name and options."""
+        table = {self._tag: value} if isinstance(value, str) else value
+        if not isinstance(table, dict):
+            raise ValueError(f"give a name, or a table with `{self._tag}`")
+        name = _spelling(table.get(self._tag, self._default))
+        if name is None:
+            raise BadKeyError(self._tag, f"missing; use one of {', '.join(self.members)}")
+        if not isinstance(name, str) or name not in self.members:
+            problem = f"there is no {self._noun} called {name!r}; {choices(str(name), self.members)}"
+            raise ValueError(problem) if isinstance(value, str) else BadKeyError(self._tag, problem)
+        context = info.context if info else None
+        return self.members[name].model_validate({**table, self._tag: name}, context=context)

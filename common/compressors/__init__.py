@@ -1,0 +1,9 @@
+"""Compressors. Each owns its bytes on the wire."""
+
+from byzwire.common.component import Table
+from byzwire.common.compressors.base import Compressor
+from byzwire.common.compressors.identity import Identity
+from byzwire.common.compressors.rand_k import RandK
+from byzwire.common.compressors.top_k import TopK
+
+COMPRESSORS: Table[Compressor] = Table("compressor", Identity, RandK, TopK)

@@ -1,0 +1,73 @@
+"""What a compressor is."""
+
+from abc import abstractmethod
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from byzwire.common.arrays import DType, Floats
+from byzwire.common.component import BadKeyError, Component
+from byzwire.common.errors import InputError
+from byzwire.common.wire.message import Message
+from byzwire.proto.byzwire_pb2 import Encoding
+
+DEFAULT_RATIO = 0.1
+
+
+class Compressor(Component):
+    """Turns a vector into a Message and that into bytes. `key` names the stream that both ends share."""
+
+    ENCODING: ClassVar[Encoding]
+    UNBIASED: ClassVar[bool]
+    RANDOM: ClassVar[bool] = False
+
+    name: str
+
+    def resolve(self, size: int, key: str) -> Self:
+        """Fill in the defaults for vectors of `size` values. `key` is this setting's path, for errors."""
+        return self
+
+    @abstractmethod
+    def alpha(self, size: int) -> float:
+        """E|contract(v) - v|^2 <= (1 - alpha)|v|^2. For an unbiased compressor, alpha = 1/(1 + omega)."""
+
+    @abstractmethod
+    def contract(self, vector: Floats, key: int) -> Message:
+        """The contractive form. The message may keep a reference to `vector`."""
+
+    def estimate(self, vector: Floats, key: int) -> Message:
+        """The unbiased form, which only an UNBIASED compressor has."""
+        message = self.contract(vector, key)
+        return message.with_values(message.values * (1 / self.alpha(vector.size)))
+
+    def encode(self, message: Message, size: int) -> bytes:
+        return message.values.tobytes()
+
+    @abstractmethod
+    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+        """The inverse of `encode`. Raises ProtocolError on bytes that `encode` cannot have written."""
+
+    def longest(self, size: int, dtype: DType) -> int:
+        """A bound on the length of `encode`'s result."""
+        return size * dtype.itemsize
+
+
+class Sparsifier(Compressor):
+    """Keeps K coordinates."""
+
+    k: int = Field(default=0, ge=1)  # Zero until resolved, if left out.
+    ratio: float | None = Field(default=None, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        if self.k and self.ratio:
+            raise BadKeyError("ratio", "give k or ratio, not both")
+        return self
+
+    def resolve(self, size: int, key: str) -> Self:
+        if self.k > size:
+            raise InputError(f"{key}.k: {self.k} is more than the {size} parameters; use at most {size}")
+        return self.updated(k=self.k or max(1, round((self.ratio or DEFAULT_RATIO) * size)), ratio=None)
+
+    def alpha(self, size: int) -> float:
+        return self.k / size

@@ -1,0 +1,128 @@
+"""Top-K: the K largest magnitudes, ties to the lower index.
+
+The kernels see floats as integers. With the sign bit masked, integer order is the order of magnitudes,
+and it is total: NaN ranks above Inf.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from byzwire.common.arrays import Array, DType, Floats, Indices
+from byzwire.common.compressors.base import Sparsifier
+from byzwire.common.jit import kernel
+from byzwire.common.wire import rice
+from byzwire.common.wire.message import Message, read_values
+from byzwire.proto.byzwire_pb2 import TOP_K
+
+_INTEGERS: dict[int, np.dtype[Any]] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+_FILTER_FROM = 1 << 14  # A shorter vector is searched whole.
+
+
+@kernel
+def _count_from(bits: Array, threshold: int) -> int:
+    mask, level = bits.dtype.type(np.iinfo(bits.dtype).max), bits.dtype.type(threshold)
+    count = np.int32(0)
+    for j in range(bits.size):
+        count = np.int32(count + (bits.dtype.type(bits[j] & mask) >= level))
+    return int(count)
+
+
+@kernel
+def _select(bits: Array, floor: int, out: Indices) -> None:
+    """Bisect for the threshold, given that at least `out.size` magnitudes reach `floor`."""
+    mask = np.iinfo(bits.dtype).max
+    low, high, above = floor, int(mask), 0
+    probe = min(low + 1, high)  # Settles at once the common case of many ties at the floor.
+    while low < high:
+        count = _count_from(bits, probe)
+        if count > out.size:
+            low = probe
+        else:
+            high, above = probe - 1, count
+            if count == out.size:
+                low = high
+        probe = high - ((high - low) >> 1)
+    ties, found = out.size - above, 0
+    for j in range(bits.size):
+        magnitude = bits[j] & mask
+        tied = (magnitude == low) & (ties > 0)
+        out[found] = j
+        ties -= tied
+        found += (magnitude > low) | tied
+        if found == out.size:
+            break
+
+
+@kernel
+def _filter(bits: Array, floor: int, places: Indices, kept: Array) -> int:
+    """Copy out what reaches `floor`, and return how many did, or -1 if there is no room for them."""
+    mask, level = bits.dtype.type(np.iinfo(bits.dtype).max), bits.dtype.type(floor)
+    found = 0
+    for start in range(0, bits.size, 64):
+        if found + 64 > places.size:
+            return -1
+        block = bits[start : start + 64]
+        hits = 0
+        for j in range(block.size):
+            hits |= int(bits.dtype.type(block[j] & mask) >= level) << j
+        while hits:
+            j = trailing_zeros(hits)
+            places[found], kept[found] = start + j, block[j]
+            found, hits = found + 1, hits & (hits - 1)
+    return found
+
+
+def _likely_floor(bits: Array, k: int) -> tuple[int, int]:
+    """A magnitude that a little over k entries reach, judged from a sample, and room for those entries."""
+    size = min(bits.size >> 6, 1 << 14)
+    # A large prime stride wraps around irregularly, so that periodic data does not fool the sample.
+    sample = bits[np.arange(size) * 2654435761 % bits.size] & np.iinfo(bits.dtype).max
+    expected = k * size / bits.size
+    rank = min(size, int(expected + 3.5 * math.sqrt(expected)) + 3)
+    sample.partition(size - rank)
+    return int(sample[size - rank]), min(bits.size, 2 * (rank + 8) * bits.size // size) + 64
+
+
+def largest(vector: Floats, k: int) -> Indices:
+    """The ascending indices of the k largest magnitudes in a float32 or float64 vector."""
+    if not 0 < k <= vector.size < 2**31:
+        raise ValueError(f"cannot keep {k} of {vector.size} values")
+    bits = vector.view(_INTEGERS[vector.itemsize])
+    chosen = np.empty(k, np.int64)
+    floor = 0
+    if bits.size >= _FILTER_FROM:
+        floor, room = _likely_floor(bits, k)
+        places, kept = np.empty(room, np.int64), np.empty(room, bits.dtype)
+        found = _filter(bits, floor, places, kept)
+        if found >= k:
+            _select(kept[:found], floor, chosen)
+            return places[chosen]
+        if _count_from(bits, floor) < k:
+            floor = 0
+    _select(bits, floor, chosen)
+    return chosen
+
+
+class TopK(Sparsifier):
+    ENCODING = TOP_K
+    UNBIASED = False
+
+    name: str = "top-k"
+
+    def contract(self, vector: Floats, key: int) -> Message:
+        indices = largest(vector, self.k)
+        return Message(vector[indices], indices, TOP_K)
+
+    def encode(self, message: Message, size: int) -> bytes:
+        assert message.indices is not None
+        return message.values.tobytes() + rice.encode(message.indices, size)
+
+    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+        end = self.k * dtype.itemsize
+        return Message(read_values(data[:end], self.k, dtype), rice.decode(data[end:], size, self.k), TOP_K)
+
+    def longest(self, size: int, dtype: DType) -> int:
+        return self.k * dtype.itemsize + rice.longest(size, self.k)

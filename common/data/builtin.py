@@ -1,0 +1,21 @@
+"""The data sets that need no file."""
+
+import numpy as np
+
+from byzwire.common.data.features import SparseRows
+from byzwire.common.data.libsvm import Source
+from byzwire.common.errors import InputError
+
+PREFIX = "builtin:"
+
+
+def read(name: str) -> Source:
+    if name != PREFIX + "digits":
+        raise InputError(f"{name}: there is no such built-in data set; use builtin:digits")
+    from sklearn.datasets import load_digits  # Slow to import, and needed only here.
+
+    images, labels = load_digits(return_X_y=True)
+    count, width = images.shape
+    columns = np.tile(np.arange(1, width + 1, dtype=np.uint32), count)
+    rows = SparseRows(np.arange(count + 1) * width, columns, images.ravel())
+    return Source(name, rows, labels.astype(float), np.arange(1, count + 1))

@@ -1,0 +1,137 @@
+"""An experiment with its data loaded and every default filled in: what each process builds first."""
+
+import math
+
+import numpy as np
+
+from byzwire.common.aggregation.chain import Chain
+from byzwire.common.arrays import Floats
+from byzwire.common.component import settled
+from byzwire.common.data.dataset import Dataset
+from byzwire.common.data.loading import load_private, load_shared
+from byzwire.common.data.section import DataSection
+from byzwire.common.errors import InputError
+from byzwire.common.memory import require_memory
+from byzwire.common.methods.base import Context, Method
+from byzwire.common.models import saved
+from byzwire.common.settings import terms
+from byzwire.common.settings.schema import Settings
+from byzwire.common.streams import Purpose, Streams
+from byzwire.common.wire.codec import Codec
+
+MAX_DIM = 1_000_000_000
+
+# Arrays of the model's size, beside the table, that a server and a worker hold at their peaks.
+_SERVER_VECTORS = 12
+_WORKER_VECTORS = 8
+
+
+class Experiment:
+    """`shard` is the path of a worker's private data. `local` says that all the workers run here."""
+
+    def __init__(self, settings: Settings, shard: str | None = None, *, local: bool = False) -> None:
+        self.dtype = np.dtype(settings.precision)
+        self.streams = Streams.from_seed(settings.seed)
+        section, self.data = self._load(settings, shard, local)
+        self.task = settings.model.bind(
+            self.data, self.dtype, settings.honest, self.streams.key(Purpose.MODEL)
+        )
+        self.dim = self.task.dim
+        if self.dim > MAX_DIM:
+            raise InputError(f"model: {self.dim:,} parameters are above the limit of {MAX_DIM:,}")
+        self._require_memory(_WORKER_VECTORS, "a worker")
+        self.chain = Chain(settings.defense.chain)
+        tolerate = settings.defense.tolerate
+        self.tolerate = self.chain.default_tolerance(settings.workers) if tolerate is None else tolerate
+        self.method = self._resolve_method(settings)
+        self.settings = settings.updated(
+            data=section,
+            method=self.method,
+            defense=settings.defense.updated(tolerate=self.tolerate),
+            eval_every=settings.eval_every or max(1, settings.rounds // 100),
+            checkpoint_every=settings.checkpoint_every or min(1000, max(100, settings.rounds // 5)),
+        )
+        width = self.method.width(self.dim)
+        uplink = Codec(self.method.uplink, width, self.dtype, self.streams, Purpose.UPLINK)
+        downlink = Codec(self.method.downlink, width, self.dtype, self.streams, Purpose.DOWNLINK)
+        self.context = Context(
+            self.dim, width, self.dtype, float(self.method.step), uplink, downlink, self.streams
+        )
+        self.run_terms = terms.of_run(self.settings.as_table(), self.data.digest if self.data else None)
+        self.terms = terms.of_handshake(self.run_terms, self.dim, settings.workers - settings.honest)
+
+    @property
+    def private(self) -> bool:
+        return self.data is not None and self.data.private
+
+    def _load(
+        self, settings: Settings, shard: str | None, local: bool
+    ) -> tuple[DataSection | None, Dataset | None]:
+        section = settings.data or DataSection()
+        if not settings.model.NEEDS_DATA:
+            if shard:
+                raise InputError(f"--data: the {settings.model.kind} model takes no data")
+            return None, None
+        if section.train and not shard:
+            return load_shared(section, self.dtype, settings.honest, self.streams)
+        if local:
+            raise InputError(
+                "data.train: this key is required; give a LIBSVM file or builtin:digits "
+                "(for private data, use `byzwire server` and `byzwire worker --data`)"
+            )
+        _require_declarations(section, settings.method)
+        return load_private(section, self.dtype, shard)
+
+    def _resolve_method(self, settings: Settings) -> Method:
+        rows = settings.data.rows if settings.data else None
+        if rows is None:
+            rows = min((shard.rows.size for shard in self.data.shards), default=1) if self.data else 1
+        method = settings.method.resolve(self.dim, rows)
+        if method.step != "auto":
+            return method
+        smoothness = self.task.smoothness()
+        if not 0 < smoothness < math.inf:
+            raise InputError('method.step: "auto" finds no curvature to go by in this data; give a number')
+        step = method.step_share(self.dim, rows, settings.workers) / smoothness
+        # Two digits, so that machines whose arithmetic differs in the last bits agree on it.
+        return method.updated(step=float(f"{step:.2g}"))
+
+    def _require_memory(self, vectors: int, what: str) -> int:
+        needed = vectors * self.dim * self.dtype.itemsize
+        require_memory(needed, f"with {self.dim:,} parameters, {what}", "use fewer parameters or workers")
+        return needed
+
+    def require_server_memory(self, *, local: bool) -> int:
+        """Refuse a server, and if `local` its workers too, that cannot fit. Returns the bytes needed."""
+        workers = self.settings.workers
+        vectors = workers + _SERVER_VECTORS + local * workers * _WORKER_VECTORS
+        return self._require_memory(vectors, f"a server {'with' if local else 'for'} {workers} workers")
+
+    def initial_model(self) -> Floats:
+        init = self.settings.model.init
+        with np.errstate(over="ignore"):
+            x = np.full(self.dim, 0.0 if isinstance(init, str) else init, self.dtype)
+            if isinstance(init, str):
+                saved.load_into(x, init, self.task, self.data)
+        if not np.isfinite(x).all():
+            raise InputError(f"model.init: {init} is not finite in {self.dtype}")
+        return x
+
+    def model_metadata(self) -> dict[str, str]:
+        zero_based = bool(self.data and settled(self.settings.data).zero_based)
+        return saved.metadata(self.settings.model, self.data, zero_based)
+
+
+def _require_declarations(section: DataSection, method: Method) -> None:
+    """One shard may lack a class or the last feature, so with private data nothing is inferred."""
+    missing = {
+        "data.features (the number of features)": section.features is None,
+        "data.classes (the labels, such as [0, 1])": section.classes is None,
+        "data.rows (the rows that a typical worker holds)": section.rows is None and method.needs_rows,
+        "data.center or data.scale (since data.standardize is true)": section.standardize is True
+        and not section.declares_scaling,
+        'method.step (a number, not "auto")': method.step == "auto",
+    }
+    if keys := [key for key, absent in missing.items() if absent]:
+        start = "with --data" if section.train else "with no data.train"
+        raise InputError(f"{start} the data is private, and the experiment must declare {', '.join(keys)}")

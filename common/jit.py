@@ -1,0 +1,23 @@
+"""The two ways in which byzwire compiles a function.
+
+numba's cache misses an edit to a callee in another file, so a kernel and its callees share one file.
+No kernel is parallel: results must not depend on the thread count, and local workers are forked.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile with IEEE arithmetic, in the order written."""
+    return cast(Function, numba.njit(cache=True, error_model="numpy", fastmath=False)(function))
+
+
+def reduction(function: Function) -> Function:
+    """Compile a sum whose terms may be regrouped, so that it vectorises. NaN and Inf keep their meaning."""
+    flags = {"reassoc", "contract", "nsz"}
+    return cast(Function, numba.njit(cache=True, error_model="numpy", fastmath=flags)(function))

@@ -1,0 +1,11 @@
+"""Training methods. Each is a server half and a worker half, with no I/O."""
+
+from byzwire.common.component import Table
+from byzwire.common.methods.base import Method
+from byzwire.common.methods.dasha_page import DashaPage
+from byzwire.common.methods.ef21 import Ef21, Ef21Bidirectional
+from byzwire.common.methods.marina import Marina, Marina2
+
+METHODS: Table[Method] = Table(
+    "method", Marina, Marina2, DashaPage, Ef21, Ef21Bidirectional, default="byz-ef21-bc"
+)

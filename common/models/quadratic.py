@@ -1,0 +1,98 @@
+"""A synthetic model of any size, whose gradient costs almost nothing: for timing links.
+
+F_i(x) is the sum of a_j (x_j - t_i c_j)^2/2, with c_j uniform in [-1, 1] and a_j = 1 - 0.9|c_j|. The t_i are
+spaced evenly within `spread` of 1, so the minimum of the unregularised mean is at c.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from byzwire.common.arrays import Array, DType, Floats
+from byzwire.common.component import AnyCase
+from byzwire.common.data.dataset import Dataset
+from byzwire.common.jit import kernel, reduction
+from byzwire.common.models.base import Loss, Model, Scores, Task
+from byzwire.common.streams import uniform
+
+
+@kernel
+def _gradient(draws: Floats, x: Floats, target: float, out: Floats) -> None:
+    for j in range(x.size):
+        out[j] = (1 - 0.9 * abs(draws[j])) * (x[j] - target * draws[j])
+
+
+@reduction
+def _value(draws: Floats, x: Floats, variance: float) -> float:
+    total = 0.0
+    for j in range(x.size):
+        c = np.float64(draws[j])
+        total += (1 - 0.9 * abs(c)) * ((x[j] - c) ** 2 + variance * c * c)
+    return total / 2
+
+
+class Quadratic(Model):
+    NEEDS_DATA = False
+
+    kind: str = "quadratic"
+    dim: int = Field(ge=1)
+    spread: float = Field(default=0.1, ge=0, le=1e6)
+    regularizer: Annotated[Literal["nonconvex", "l2", "none"], AnyCase] = "none"
+
+    def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
+        return QuadraticTask(self, dtype, honest, key)
+
+
+class QuadraticTask(Task):
+    def __init__(self, model: Quadratic, dtype: DType, honest: int, key: int) -> None:
+        self.dim = model.dim
+        self._penalty = model.penalty
+        self._targets = 1 + model.spread * (2 * np.arange(honest) + 1 - honest) / honest
+        self._dtype = dtype
+        self._key = key
+
+    @cached_property
+    def _draws(self) -> Floats:
+        return (2 * uniform(self._key, self.dim) - 1).astype(self._dtype)
+
+    def gradient(self, x: Floats, target: float) -> Floats:
+        gradient = np.empty(self.dim, self._dtype)
+        _gradient(self._draws, x, target, gradient)
+        self._penalty.add_gradient(x, gradient)
+        return gradient
+
+    def loss(self, worker: int | None) -> Loss:
+        return QuadraticLoss(self, 1.0 if worker is None else float(self._targets[worker]))
+
+    def evaluate(self, x: Floats) -> Scores:
+        loss = _value(self._draws, x, float(self._targets.var())) + self._penalty.value(x)
+        return Scores(loss, float(np.square(self.gradient(x, 1.0), dtype=float).sum()))
+
+    def smoothness(self) -> float:
+        return 1 + self._penalty.strength
+
+    def tensors(self, x: Floats) -> Mapping[str, Array]:
+        return {"weight": x}
+
+
+class QuadraticLoss(Loss):
+    """It counts as one row of data. Flipping its label mirrors its minimum."""
+
+    def __init__(self, task: QuadraticTask, target: float) -> None:
+        self._task = task
+        self._target = target
+
+    def gradient(self, x: Floats) -> Floats:
+        self.evaluations += 1
+        return self._task.gradient(x, self._target)
+
+    def difference(self, new: Floats, old: Floats, batch: int, key: int) -> Floats:
+        difference = self.gradient(new)
+        difference -= self.gradient(old)
+        return difference
+
+    def flipped(self) -> Loss:
+        return QuadraticLoss(self._task, -self._target)

@@ -1,0 +1,153 @@
+"""Reading an experiment from TOML or a dict, with overrides, into Settings or one clear error."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from byzwire.common.component import BadKeyError, Part, Table
+from byzwire.common.errors import InputError
+from byzwire.common.settings.schema import Settings
+
+MAX_FILE_BYTES = 64 << 20
+
+Description = str | PathLike[str] | Mapping[str, Any]
+
+
+def load(experiment: Description, attacks: Table[Any], overrides: Iterable[str] = ()) -> Settings:
+    """Paths are relative to the file, or for a dict to the working directory."""
+    if isinstance(experiment, Mapping):
+        table, folder, where = experiment, Path.cwd(), ""
+    else:
+        table, folder, where = read_toml(Path(experiment)), Path(experiment).parent, f"{experiment}: "
+    try:
+        table = plain(table)
+        for override in overrides:
+            _override(table, override)
+        return Settings.model_validate(table, context={"folder": folder, "attacks": attacks})
+    except ValidationError as error:
+        raise InputError(where + explain(error, table)) from None
+    except RecursionError:
+        raise InputError(f"{where}the settings are nested too deeply") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB for an experiment")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def parse_value(text: str) -> Any:
+    """A value from the command line: TOML if it is that, and otherwise a bare word."""
+    try:
+        return plain(tomllib.loads(f"value = {text}")["value"])
+    except tomllib.TOMLDecodeError as error:
+        if text.startswith(("[", "{")):
+            raise InputError(f"{text}: not a TOML value ({error}); put names in double quotes") from None
+        return text
+
+
+def parse_component(text: str, table: Table[Part], option: str) -> Part:
+    """A component from the command line: its name, or an inline table."""
+    value = parse_value(text)
+    try:
+        return table.parse(value)
+    except ValidationError as error:
+        raise InputError(f"{option}: {explain(error, value)}") from None
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from None
+
+
+def plain(value: Any) -> Any:
+    """A copy made of TOML's types only, with keys in their one spelling. A key set to None is left out."""
+    if isinstance(value, Mapping):
+        table = {}
+        for key, item in value.items():
+            if _spelling(key) in table:
+                raise InputError(f"{key}: this key is given twice, in two spellings")
+            if item is not None:
+                table[_spelling(key)] = plain(item)
+        return table
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
+def _spelling(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def _override(table: dict[str, Any], override: str) -> None:
+    """Apply KEY=VALUE, where KEY is dotted and a number in it picks from a list. No VALUE removes the key."""
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {override}: write KEY=VALUE, such as method.step=0.5")
+    *parents, last = (_spelling(part) for part in key.replace("[", ".").replace("]", "").split("."))
+    node: Any = table
+    for part in parents:
+        node, place = _place(node, part, key)
+        child = node[place] if isinstance(node, list) else node.setdefault(place, {})
+        if isinstance(child, str):
+            node[place] = {"kind" if part == "model" else "name": child}
+        node = node[place]
+    node, place = _place(node, last, key)
+    if text.strip():
+        node[place] = parse_value(text.strip())
+    elif isinstance(node, list) or place in node:
+        del node[place]
+
+
+def _place(node: Any, part: str, key: str) -> tuple[Any, Any]:
+    if isinstance(node, list) and len(node) == 1 and not part.isdecimal():
+        node = node[0]  # `attackers.count` needs no index where there is one group.
+    if isinstance(node, list):
+        if part.isdecimal() and int(part) < len(node):
+            return node, int(part)
+        raise InputError(f"--set {key}: before `{part}` comes a list of {len(node)}; give an index, from 0")
+    if not isinstance(node, dict):
+        raise InputError(f"--set {key}: what comes before `{part}` is a value, not a table")
+    return node, part
+
+
+def explain(error: ValidationError, table: Any) -> str:
+    """The first faulty key, with its cause. A key that takes several types has an entry for each."""
+    faults = [(_key(entry["loc"], table), entry) for entry in error.errors()]
+    key, first = faults[0]
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, BadKeyError):
+        return f"{key}.{cause.key}: {cause}".lstrip(".")
+    if cause:
+        return f"{key}: {cause}".lstrip(": ")
+    if first["type"] == "missing":
+        return f"{key}.{first['loc'][-1]}: this key is required".lstrip(".")
+    wanted = (
+        "a table" if entry["type"] == "model_type" else entry["msg"].removeprefix("Input should be ")
+        for other, entry in faults
+        if other == key
+    )
+    return f"{key}: expected {' or '.join(dict.fromkeys(wanted))}, not {repr(first['input'])[:60]}"
+
+
+def _key(location: tuple[Any, ...], node: Any) -> str:
+    """The part of pydantic's location that the user wrote; the rest names branches of unions."""
+    parts = []
+    for part in location:
+        if (isinstance(node, dict) and part in node) or (isinstance(node, list) and isinstance(part, int)):
+            parts.append(str(part))
+            node = node[part]
+    return ".".join(parts)

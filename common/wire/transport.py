@@ -1,0 +1,68 @@
+"""How both ends set up gRPC. It ignores a misspelt option silently, so tests pin what each one does."""
+
+import re
+from dataclasses import dataclass
+
+from byzwire.common.errors import InputError
+from byzwire.common.wire.frames import CHUNK_BYTES
+from byzwire.proto.byzwire_pb2 import DESCRIPTOR
+
+_METHOD = DESCRIPTOR.services_by_name["Training"].methods_by_name["Exchange"]
+SERVICE = _METHOD.containing_service.full_name
+METHOD = _METHOD.name
+WORKER_KEY = "byzwire-worker"
+TOKEN_KEY = "authorization"
+
+_ENVELOPE_BYTES = 16 << 10  # Room for the fields around a vector, and for a Hello.
+
+Options = list[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The transport's own deadlines, in seconds. gRPC's threads answer pings even in a long step."""
+
+    ping_every: float = 10
+    ping_timeout: float = 30
+    hello: float = 10  # For a new connection to finish TLS, open a stream, and introduce itself.
+    chunk: float = 60  # For each chunk of a long reply.
+    farewell: float = 10  # For the workers to save their state and hang up after a Stop.
+
+
+def _common(timing: Timing, longest_vector: int) -> Options:
+    return [
+        ("grpc.max_receive_message_length", min(longest_vector, CHUNK_BYTES) + _ENVELOPE_BYTES),
+        ("grpc.compression_enabled_algorithms_bitset", 1),
+        ("grpc.keepalive_time_ms", int(1000 * timing.ping_every)),
+        ("grpc.keepalive_timeout_ms", int(1000 * timing.ping_timeout)),
+        ("grpc.http2.ping_timeout_ms", int(1000 * timing.ping_timeout)),
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
+
+
+def server_options(timing: Timing, longest_vector: int, workers: int) -> Options:
+    return [
+        *_common(timing, longest_vector),
+        ("grpc.so_reuseport", 0),
+        ("grpc.max_concurrent_streams", 1),
+        ("grpc.max_allowed_incoming_connections", 4 * workers + 256),
+        ("grpc.server_handshake_timeout_ms", int(1000 * timing.hello)),
+        ("grpc.max_connection_idle_ms", int(1000 * timing.hello)),
+        ("grpc.http2.min_ping_interval_without_data_ms", int(500 * timing.ping_every)),
+    ]
+
+
+def worker_options(timing: Timing, longest_vector: int) -> Options:
+    return [
+        *_common(timing, longest_vector),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.enable_retries", 0),
+    ]
+
+
+def split_address(address: str, option: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})", address, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise InputError(f"{option} {address}: write HOST:PORT, such as 127.0.0.1:7700 or [::1]:7700")
+    return match[1], int(match[2])
