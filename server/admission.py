@@ -1,0 +1,32 @@
+"""Who may open a stream: the holder of an id's token, for as long as the server has that token."""
+
+import hmac
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from byzwire.common.errors import InputError
+from byzwire.common.wire.transport import TOKEN_KEY, WORKER_KEY
+
+
+class Gate:
+    def __init__(self, workers: int, token: Callable[[int], str] | None) -> None:
+        """`token` is asked anew each time, and raises InputError for a revoked id. None lets anyone in."""
+        self._workers = workers
+        self._token = token
+
+    def identify(self, metadata: Iterable[Any]) -> int | None:
+        """The id that a call's metadata proves, if any."""
+        headers = {key: value for key, value in metadata}  # noqa: C416
+        claimed = headers.get(WORKER_KEY, "")
+        if not (
+            claimed.isascii() and claimed.isdigit() and len(claimed) < 9 and int(claimed) < self._workers
+        ):
+            return None
+        if self._token is None:
+            return int(claimed)
+        try:
+            expected = f"Bearer {self._token(int(claimed))}"
+        except InputError:
+            return None
+        offered = headers.get(TOKEN_KEY, "").encode(errors="replace")
+        return int(claimed) if hmac.compare_digest(offered, expected.encode()) else None

@@ -1,0 +1,47 @@
+"""The recent broadcasts that some slow worker has not been sent yet. All workers share the one copy."""
+
+from collections import deque
+from itertools import chain, islice
+
+from byzwire.proto.byzwire_pb2 import Down
+
+MAX_ROUNDS = 4096
+_LEAST_BYTES = 1 << 20
+
+
+class Backlog:
+    def __init__(self, dense_bytes: int) -> None:
+        # Past this size, a snapshot and its dense reply cost less than catching up.
+        self._limit = max(_LEAST_BYTES, 2 * dense_bytes)
+        self._entries: deque[tuple[int, list[bytes]]] = deque()
+        self._bytes = 0
+        self._newest = -1
+
+    def append(self, round: int, frames: list[bytes], *, supersedes: bool) -> None:
+        """Add the broadcast of `round`. One that `supersedes` the earlier ones makes them needless."""
+        if supersedes:
+            self._entries.clear()
+            self._bytes = 0
+        # An entry is labelled with the earliest round from which a worker can start with it.
+        self._entries.append((0 if supersedes else round, frames))
+        self._bytes += sum(map(len, frames))
+        self._newest = round
+        while len(self._entries) > MAX_ROUNDS or (self._bytes > self._limit and len(self._entries) > 1):
+            self._drop_oldest()
+
+    def keep_from(self, round: int) -> None:
+        while len(self._entries) > max(1, self._newest - round + 1):
+            self._drop_oldest()
+
+    def since(self, round: int) -> list[bytes] | None:
+        """The frames for a worker that has every broadcast before `round`; None if some are gone."""
+        if not self._entries or not self._entries[0][0] <= round <= self._newest:
+            return None
+        count = min(self._newest - round + 1, len(self._entries))
+        if count == 1:
+            return self._entries[-1][1]
+        missed = (frames for _, frames in islice(self._entries, len(self._entries) - count, None))
+        return [Down(catch_up={"round": self._newest}).SerializeToString(), *chain.from_iterable(missed)]
+
+    def _drop_oldest(self) -> None:
+        self._bytes -= sum(map(len, self._entries.popleft()[1]))

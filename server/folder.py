@@ -1,0 +1,122 @@
+"""A run's folder: claiming it, checking a resume against it, and writing the results."""
+
+import csv
+import fcntl
+import json
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from safetensors.numpy import save_file
+
+from byzwire.common.arrays import Array
+from byzwire.common.checkpoints import Checkpoint, CheckpointStore
+from byzwire.common.errors import InputError
+from byzwire.common.experiment import Experiment
+from byzwire.common.files import replacing, writing
+from byzwire.common.settings import terms
+from byzwire.common.settings.files import read_toml
+
+EXPERIMENT = "experiment.toml"
+MODEL = "model.safetensors"
+HISTORY = "history.csv"
+SUMMARY = "summary.json"
+CHECKPOINTS = "checkpoints"
+
+log = logging.getLogger(__name__)
+
+
+class RunFolder:
+    """Locked for as long as it is entered. `checkpoint` is the one to resume from, if any."""
+
+    def __init__(self, path: Path, experiment: Experiment, *, resume: bool) -> None:
+        self.path = path
+        self.store = CheckpointStore(path / CHECKPOINTS / "server")
+        self.checkpoint: Checkpoint | None = None
+        self._experiment = experiment
+        self._resume = resume
+        self._files = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as files:
+            try:
+                self._refuse_if_taken()
+                (self.path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+                lock = files.enter_context((self.path / CHECKPOINTS / ".lock").open("a"))
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Forked workers do not inherit this kind.
+            except BlockingIOError:
+                raise InputError(f"{self.path} is in use by a run that is still going") from None
+            except OSError as error:
+                raise InputError(f"{self.path}: cannot hold a run: {error.strerror}") from None
+            self._refuse_if_taken()
+            if self._resume:
+                self._find_checkpoint()
+            with replacing(self.path / EXPERIMENT) as draft:
+                draft.write_text(tomli_w.dumps(self._experiment.settings.as_table()), "utf-8")
+            self._cut_history()
+            self._files = files.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+    def worker_store(self, worker: int) -> CheckpointStore:
+        return CheckpointStore(self.path / CHECKPOINTS / f"worker-{worker}")
+
+    def _refuse_if_taken(self) -> None:
+        if self._resume and (self.path / CHECKPOINTS).is_dir():
+            return
+        names = [name for name in (EXPERIMENT, MODEL, HISTORY, SUMMARY) if (self.path / name).exists()]
+        if names or self.store.paths():
+            mend = "choose another folder" + ("" if self._resume else ", or continue that run with --resume")
+            raise InputError(f"{self.path} already holds {(names or [CHECKPOINTS])[0]}; {mend}")
+
+    def _find_checkpoint(self) -> None:
+        self.checkpoint = next(self.store.intact(), None)
+        now = self._experiment.run_terms
+        if self.checkpoint:
+            before = self.checkpoint.facts["terms"]
+        elif self.store.paths():
+            raise InputError(f"every checkpoint in {self.store.folder} is damaged; start a new run")
+        elif (self.path / EXPERIMENT).exists():
+            data = self._experiment.data
+            before = terms.of_run(read_toml(self.path / EXPERIMENT), data.digest if data else None)
+        else:
+            before = now
+        if found := terms.differences(before, now, "in the saved run", "now"):
+            raise InputError(f"cannot resume {self.path} with changed settings: {found}")
+        done, rounds = self.checkpoint.round if self.checkpoint else 0, self._experiment.settings.rounds
+        if done > rounds:
+            raise InputError(f"rounds: {self.path} has done {done} already, so {rounds} is too few to resume")
+        log.info(f"resuming from round {done}" if done else "no checkpoint yet, so the run starts at round 0")
+
+    def _cut_history(self) -> None:
+        """Drop the rows that the run will write again, and any that a crash left half written."""
+        path, length = self.path / HISTORY, 0
+        with writing(path), suppress(FileNotFoundError), path.open("r+b") as file:
+            for number, line in enumerate(file if self.checkpoint else ()):
+                round = line.partition(b",")[0]
+                stale = (
+                    not round.isdigit() or int(round) >= self.checkpoint.round if self.checkpoint else True
+                )
+                if not line.endswith(b"\n") or (number and stale):
+                    break
+                length += len(line)
+            file.truncate(length)
+
+    def append_history(self, row: Mapping[str, float | None]) -> None:
+        with writing(self.path / HISTORY), (self.path / HISTORY).open("a", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(
+                [row.values()] if file.tell() else [row, row.values()]
+            )
+
+    def write_model(self, tensors: dict[str, Array]) -> None:
+        with replacing(self.path / MODEL) as draft:
+            save_file(tensors, draft, self._experiment.model_metadata())
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        with replacing(self.path / SUMMARY) as draft:
+            draft.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", "utf-8")

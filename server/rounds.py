@@ -1,0 +1,237 @@
+"""The round logic, which the gRPC server and the simulation both drive. It has no clock and does no I/O.
+
+A worker is asked one thing at a time. While it has not answered it is sent nothing, and the broadcasts that
+it misses wait in the backlog. So the server knows exactly which message may come next from each worker, and
+every other message is rejected.
+"""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from byzwire.common.arrays import Floats
+from byzwire.common.errors import ProtocolError
+from byzwire.common.experiment import Experiment
+from byzwire.common.methods.base import Broadcast
+from byzwire.common.settings.terms import differences
+from byzwire.common.streams import Streams
+from byzwire.common.wire import broadcasts, frames
+from byzwire.common.wire.message import Message
+from byzwire.proto.byzwire_pb2 import Down, Hello, Reply, Up
+from byzwire.server.backlog import Backlog
+from byzwire.server.seat import Connection, Seat
+
+MAX_REJECTIONS = 8  # After so many with no new request between them, the worker is flooding.
+
+log = logging.getLogger(__name__)
+
+
+class Rounds:
+    def __init__(self, experiment: Experiment, x: Floats, secret: Streams) -> None:
+        self._experiment = experiment
+        self._context = experiment.context
+        self._method = experiment.method
+        self._accept_dense = experiment.settings.defense.accept_dense
+        self._secret = secret
+        self.half = self._method.server(self._context, x, experiment.settings.workers, secret)
+        self.seats = [Seat(worker) for worker in range(experiment.settings.workers)]
+        self.round = 0  # The open round, or else the next to open; so also the number of steps taken.
+        self.first = True  # No round has closed since the start or the resume.
+        self.is_open = False
+        self.awaited: set[int] = set()
+        self.fresh: set[int] = set()  # Whose rows go into the next aggregate.
+        self.rejected = 0
+        self.missed = 0
+        self._backlog = Backlog(x.nbytes)
+        self._checkpoint = 0
+        self._broadcast: Broadcast | None = None
+        self._snapshot: tuple[Broadcast, list[bytes]] | None = None
+        self._least_faulty = experiment.tolerate
+
+    def check_hello(self, frame: bytes) -> Hello:
+        up = frames.parse(Up, frame)
+        if not up.HasField("hello"):
+            raise ProtocolError("the first message is not a Hello")
+        if up.hello.version != frames.VERSION:
+            raise ProtocolError(
+                f"the worker speaks protocol {up.hello.version} and the server {frames.VERSION}; "
+                "install the same byzwire on both"
+            )
+        if found := differences(self._experiment.terms, up.hello.terms, "on the server", "on the worker"):
+            raise ProtocolError(f"the settings differ: {found}")
+        return up.hello
+
+    def join(self, worker: int, hello: Hello, connection: Connection) -> None:
+        """Seat a worker, in the place of any connection that it had."""
+        self.leave(worker)
+        seat = self.seats[worker]
+        seat.connection, seat.recalled, seat.rejections = connection, False, 0
+        seat.synced = seat.stamp != 0 and seat.stamp in hello.checkpoints
+        if seat.stamp and not seat.synced:
+            log.warning("worker %d lacks the checkpoint that the run resumed from, so it resyncs", worker)
+        welcome = Down(welcome={"round": self.round, "checkpoint": seat.stamp if seat.synced else 0})
+        self._send(seat, [welcome.SerializeToString()])
+
+    def leave(self, worker: int) -> None:
+        seat = self.seats[worker]
+        if self._desync(seat):
+            log.warning("worker %d was disconnected in round %d", worker, self.round)
+            seat.owes = True
+        seat.connection = None
+
+    def open(self, checkpoint: int = 0) -> None:
+        """Ask every worker that is ready. `checkpoint` is a stamp for them to save their state under."""
+        self.is_open, self._checkpoint = True, checkpoint
+        if self.round:
+            self._broadcast = broadcast = self.half.broadcast(self.round)
+            broadcast.checkpoint = checkpoint
+            encoded = broadcasts.encode(broadcast, self._context)
+            self._backlog.append(self.round, encoded, supersedes=broadcast.message.overwrite)
+        oldest = self.round
+        for seat in self.seats:
+            seat.recalled = False
+            if seat.idle and (seat.synced or self.round >= seat.resync.until):
+                if self.first or (not seat.owes and self.round >= seat.waiting.until):
+                    self.awaited.add(seat.worker)
+                self._ask(seat)
+            elif seat.synced:
+                oldest = min(oldest, seat.next_round)
+        self._backlog.keep_from(oldest)
+
+    def recall(self) -> None:
+        """Ask whoever is connected, despite any back-off, because the round is short of rows."""
+        for seat in self.seats:
+            if seat.idle and not seat.recalled and seat.worker not in self.fresh:
+                seat.recalled = True
+                self._ask(seat)
+
+    def receive(self, worker: int, frame: bytes) -> None:
+        """Take any bytes at all from a seated worker. A reply is applied whole or not at all."""
+        seat = self.seats[worker]
+        try:
+            up = frames.parse(Up, frame)
+            if seat.assembly is None:
+                reply = self._expected(seat, up)
+                if reply.remaining:
+                    seat.assembly = frames.Assembly(reply, self._context.uplink.longest)
+                else:
+                    self._apply(seat, reply, reply.data)
+            elif (data := seat.assembly.add(up.chunk)) is not None:
+                reply, seat.assembly = seat.assembly.head, None
+                self._apply(seat, reply, data)
+        except ProtocolError as error:
+            self._reject(seat, str(error))
+
+    def faulty(self) -> int | None:
+        """The f with which the fresh rows can be aggregated, or None if they are below the quorum."""
+        return self._experiment.chain.faulty_among(
+            len(self.fresh), len(self.seats), self._experiment.tolerate
+        )
+
+    def missing(self) -> list[int]:
+        return [seat.worker for seat in self.seats if seat.worker not in self.fresh]
+
+    def close(self) -> None:
+        """Aggregate the fresh rows, in worker order, and step. There must be a quorum."""
+        faulty = self.faulty()
+        assert faulty is not None
+        if faulty < self._least_faulty:
+            self._least_faulty = faulty
+            log.warning(
+                "round %d lacks workers %s; they count as faulty, and the chain bears only %d more",
+                *(self.round, self.missing(), faulty),
+            )
+        present = np.array(sorted(self.fresh), np.int64)
+        self.half.step(self._experiment.chain(self.half.rows, present, faulty, self._secret, self.round))
+        for worker in self.awaited:
+            log.warning("worker %d missed the deadline of round %d", worker, self.round)
+            self.seats[worker].waiting.strike(self.round)
+        for seat in self.seats:
+            seat.aggregated += seat.worker in self.fresh
+            if seat.asked or not seat.connection:
+                seat.owes = True
+        self.missed += len(self.seats) - len(self.fresh)
+        self.awaited.clear()
+        self.fresh.clear()
+        self.round, self.first, self.is_open, self._snapshot = self.round + 1, False, False, None
+
+    def record(self) -> dict[str, Any]:
+        """What a checkpoint holds beside the arrays. A round left open puts every worker out of step."""
+        in_step = [
+            seat.worker
+            for seat in self.seats
+            if seat.synced and seat.idle and seat.next_round == self.round and not self.is_open
+        ]
+        seats = [seat.record() for seat in self.seats]
+        return {"rejected": self.rejected, "missed": self.missed, "in_step": in_step, "seats": seats}
+
+    def restore(self, round: int, stamp: int, record: dict[str, Any]) -> None:
+        self.round, self.rejected, self.missed = round, record["rejected"], record["missed"]
+        for seat, saved in zip(self.seats, record["seats"], strict=True):
+            seat.restore(saved)
+            seat.next_round = round
+        for worker in record["in_step"]:
+            self.seats[worker].stamp = stamp
+
+    def _ask(self, seat: Seat) -> None:
+        encoded = self._backlog.since(seat.next_round) if seat.synced else None
+        seat.asked = self._broadcast
+        if encoded is None:
+            if self._snapshot is None:
+                point = Message(self.half.point(), overwrite=True)
+                snapshot = Broadcast(self.round, point, snapshot=True, checkpoint=self._checkpoint)
+                self._snapshot = snapshot, broadcasts.encode(snapshot, self._context)
+            seat.asked, encoded = self._snapshot
+        seat.synced, seat.next_round, seat.stamp, seat.rejections = True, self.round + 1, 0, 0
+        self._send(seat, encoded)
+
+    def _expected(self, seat: Seat, up: Up) -> Reply:
+        if seat.asked is None:
+            raise ProtocolError("a message that was not asked for")
+        if not up.HasField("reply"):
+            raise ProtocolError("not a reply")
+        reply = up.reply
+        if reply.round != seat.asked.round:
+            raise ProtocolError(f"a reply to round {reply.round} instead of {seat.asked.round}")
+        dense = self._method.wants_dense(seat.asked)
+        if reply.overwrite != dense and (dense or not self._accept_dense):
+            raise ProtocolError(
+                "a change where a whole row was due" if dense else "a whole row, not a change"
+            )
+        return reply
+
+    def _apply(self, seat: Seat, reply: Reply, data: bytes) -> None:
+        assert seat.asked is not None
+        message = self._context.uplink.decode(reply, data, seat.worker, dense=reply.overwrite)
+        self.half.receive(seat.worker, message, seat.asked)
+        seat.accept(reply.evaluations)
+        self.fresh.add(seat.worker)
+        self.awaited.discard(seat.worker)
+
+    def _reject(self, seat: Seat, reason: str) -> None:
+        self.rejected += 1
+        seat.rejections += 1
+        if self._desync(seat):
+            log.warning("worker %d was rejected in round %d: %s", seat.worker, self.round, reason)
+            self._send(seat, [Down(rejection={"reason": reason}).SerializeToString()])
+        if seat.rejections >= MAX_REJECTIONS:
+            self._evict(seat)
+
+    def _desync(self, seat: Seat) -> bool:
+        """Give up on the worker's mirror. It is an offence, and returns True, once per snapshot sent."""
+        offence = seat.synced and not seat.stamp
+        if offence:
+            seat.resync.strike(self.round)
+        seat.synced, seat.asked, seat.assembly = False, None, None
+        self.awaited.discard(seat.worker)
+        return offence
+
+    def _send(self, seat: Seat, encoded: list[bytes]) -> None:
+        if seat.connection and not seat.connection.send(encoded):
+            self._evict(seat)
+
+    def _evict(self, seat: Seat) -> None:
+        if connection := seat.connection:
+            self.leave(seat.worker)
+            connection.evict()

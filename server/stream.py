@@ -1,0 +1,77 @@
+"""One worker's gRPC stream, as a connection whose sends never block the rounds."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from byzwire.server.meters import Flow
+from byzwire.server.sockets import Tap
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+# A worker has read all of one request before it can answer it. So more than a few wait only for one that
+# sends without reading.
+_MAX_QUEUED = 8
+
+
+class Stream:
+    """Cancelling a gRPC read or write corrupts the stream, so a deadline evicts the whole stream instead."""
+
+    def __init__(self, context: Context, tap: Tap | None, flow: Flow) -> None:
+        self.metadata: Any = context.invocation_metadata() or ()
+        self.evicted = False
+        self._context = context
+        self._tap = tap
+        self._flow = flow
+        self._queue: asyncio.Queue[list[bytes]] = asyncio.Queue(_MAX_QUEUED)
+        self._handler = asyncio.current_task()
+        self._last_call: asyncio.TimerHandle | None = None
+
+    def send(self, frames: list[bytes]) -> bool:
+        if self._queue.full():
+            return False
+        self._queue.put_nowait(frames)
+        return True
+
+    def evict(self) -> None:
+        if not self.evicted:
+            self.evicted = True
+            if self._last_call:
+                self._last_call.cancel()
+            if self._tap:
+                self._tap.cut()
+            if self._handler and self._handler is not asyncio.current_task():
+                self._handler.cancel()
+
+    def evict_in(self, seconds: float) -> None:
+        """Evict after `seconds`, whatever happens meanwhile."""
+        self._last_call = self._last_call or asyncio.get_running_loop().call_later(seconds, self.evict)
+
+    @contextmanager
+    def deadline(self, seconds: float) -> Iterator[None]:
+        timer = asyncio.get_running_loop().call_later(seconds, self.evict)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    async def read(self) -> bytes | None:
+        """The next frame, or None when the stream has ended. An oversized message ends it too."""
+        frame = None if self.evicted else await self._context.read()
+        if not isinstance(frame, bytes):
+            return None
+        self._flow.up += len(frame)
+        return frame
+
+    async def write_queued(self) -> None:
+        """Runs as a task of its own for as long as the stream lasts."""
+        try:
+            while True:
+                for frame in await self._queue.get():
+                    self._flow.down += len(frame)
+                    await self._context.write(frame)
+        except grpc.aio.BaseError:
+            self.evict()

@@ -1,0 +1,191 @@
+"""A run around its rounds: evaluation, checkpoints, the decision to stop, and the results."""
+
+import logging
+import math
+import secrets
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, Literal
+
+import numpy as np
+
+from byzwire.common.arrays import Floats
+from byzwire.common.component import settled
+from byzwire.common.errors import RunError
+from byzwire.common.experiment import Experiment
+from byzwire.common.models import saved
+from byzwire.common.streams import Streams
+from byzwire.proto.byzwire_pb2 import Down, Stop
+from byzwire.server.folder import RunFolder
+from byzwire.server.meters import Meters
+from byzwire.server.rounds import Rounds
+
+FORMAT = 1
+
+Status = Literal["finished", "diverged", "interrupted", "failed"]
+Summary = dict[str, Any]
+Watcher = Callable[["Training"], None]
+
+log = logging.getLogger(__name__)
+
+
+class Training:
+    """A driver calls `open` and `close` while `status` is None, then `stop`, and at last `report`."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        x: Floats,
+        secret: Streams,
+        folder: RunFolder,
+        started: float,
+        watcher: Watcher | None = None,
+    ) -> None:
+        self.experiment = experiment
+        self.settings = experiment.settings
+        self.rounds = Rounds(experiment, x, secret)
+        self.meters = Meters(started)
+        self.status: Status | None = None
+        self.reason: str | None = None
+        self.scores: dict[str, float | None] = {}
+        self._folder = folder
+        self._watcher = watcher
+        self._stamp = 0
+        self._saved_round = 0
+        self._evaluated_round = -1
+        self._largest = 0.01 * math.sqrt(np.finfo(x.dtype).max)  # Beyond this, gradients soon overflow.
+        if checkpoint := folder.checkpoint:
+            checkpoint.load_into(self.rounds.half.state())
+            self.rounds.restore(checkpoint.round, checkpoint.stamp, checkpoint.facts["rounds"])
+            self.meters.restore(checkpoint.facts["meters"])
+            self._saved_round = checkpoint.round
+
+    def begin(self) -> None:
+        """Evaluate the starting model. The run may turn out to be over already."""
+        self._review(evaluate=True)
+
+    def open(self) -> None:
+        due = (self.rounds.round + 1) % settled(self.settings.checkpoint_every) == 0
+        self._stamp = _new_stamp() if due else 0
+        self.meters.open_round()
+        self.rounds.open(self._stamp)
+
+    def close(self) -> None:
+        """Step and take stock, or fail if the round is below its quorum."""
+        if self.rounds.faulty() is None:
+            missing = self.rounds.missing()
+            self.end(
+                "failed",
+                f"round {self.rounds.round} has too few workers to go on safely; "
+                f"missing: {', '.join(map(str, missing))}. Start them, then continue with --resume",
+            )
+            return
+        self.rounds.close()
+        self.meters.close_round()
+        self._review(evaluate=self.rounds.round % settled(self.settings.eval_every) == 0)
+        if self._stamp:
+            self._save(self._stamp)
+
+    def end(self, status: Status, reason: str | None = None) -> None:
+        """The first cause stands, except that a failure outranks a clean end."""
+        if self.status is None or (status == "failed" and self.status in ("finished", "interrupted")):
+            self.status, self.reason = status, reason
+
+    def stop(self) -> bytes:
+        """Write the last checkpoint, and return the frame that tells the workers to stop."""
+        stamp = _new_stamp()
+        saved_now = self._save(stamp) and not self.rounds.is_open
+        reason = Stop.OVER if self.status in ("finished", "diverged") else Stop.PAUSED
+        return Down(stop={"reason": reason, "checkpoint": stamp if saved_now else 0}).SerializeToString()
+
+    def report(self) -> Summary:
+        """Write the model and the summary."""
+        experiment, rounds = self.experiment, self.rounds
+        if self._evaluated_round != rounds.round:
+            self._evaluate()
+        summary = {
+            "format": FORMAT,
+            "status": self.status,
+            "reason": self.reason,
+            "rounds": rounds.round,
+            "dim": experiment.dim,
+            **self.scores,
+            "bytes": self.meters.bytes(),
+            "seconds": self.meters.seconds(),
+            "gradient_evaluations": self._gradient_evaluations(),
+            "rejected_messages": rounds.rejected,
+            "missed_replies": rounds.missed,
+            "share_of_rounds": [seat.aggregated / max(1, rounds.round) for seat in rounds.seats],
+        }
+        try:
+            self._folder.write_model(saved.tensors(experiment.task, experiment.data, rounds.half.x))
+            self._folder.write_summary(summary)
+        except RunError as error:
+            raise RunError(self.reason if self.status == "failed" else f"{error}; {self._way_on()}") from None
+        return summary
+
+    def _review(self, *, evaluate: bool) -> None:
+        x, round = self.rounds.half.x, self.rounds.round
+        if not (-self._largest < x.min() and x.max() < self._largest):
+            self.end(
+                "diverged", f"the model blew up in round {round}; lower method.step, or use a robust chain"
+            )
+        elif round >= self.settings.rounds or self.rounds.half.finished:
+            self.end("finished")
+        if evaluate or self.status:
+            self._evaluate()
+            reached, target = self.scores["grad_norm_sq"], self.settings.target_grad_norm_sq
+            # Only at the regular evaluations, so that a pause does not move the round at which a run ends.
+            regular = round % settled(self.settings.eval_every) == 0
+            if regular and reached is not None and target is not None and reached <= target:
+                self.end("finished", "target_grad_norm_sq was reached")
+        if self._watcher:
+            self._watcher(self)
+
+    def _evaluate(self) -> None:
+        rounds = self.rounds
+        self._evaluated_round = rounds.round
+        scores = asdict(self.experiment.task.evaluate(rounds.half.x))
+        self.scores = {name: v if v is not None and math.isfinite(v) else None for name, v in scores.items()}
+        flows = self.meters.bytes()
+        row = {
+            "round": rounds.round,
+            **self.scores,
+            **{f"{kind}_bytes_{way}": count for kind, flow in flows.items() for way, count in flow.items()},
+            "seconds": round(self.meters.elapsed(), 6),
+            "gradient_evaluations": self._gradient_evaluations(),
+            "rejected_messages": rounds.rejected,
+            "missed_replies": rounds.missed,
+        }
+        try:
+            self._folder.append_history(row)
+        except RunError as error:
+            self.end("failed", f"{error}; {self._way_on()}")
+
+    def _gradient_evaluations(self) -> int:
+        return sum(seat.evaluations for seat in self.rounds.seats[: self.settings.honest])
+
+    def _save(self, stamp: int) -> bool:
+        rounds = self.rounds
+        if rounds.round == self._saved_round or self.status == "diverged":
+            return False
+        facts = {
+            "terms": self.experiment.run_terms,
+            "rounds": rounds.record(),
+            "meters": self.meters.record(),
+        }
+        try:
+            self._folder.store.save(rounds.round, stamp, rounds.half.state(), facts)
+        except RunError as error:
+            self.end("failed", f"{error}; {self._way_on()}")
+            return False
+        self._saved_round = rounds.round
+        return True
+
+    def _way_on(self) -> str:
+        return f"once that is mended, --resume continues from round {self._saved_round}"
+
+
+def _new_stamp() -> int:
+    """Random, so that no worker can mistake a checkpoint from another run, or another course of this one."""
+    return secrets.randbits(64) | 1

@@ -1,0 +1,1 @@
+"""The worker. An attacker is the same program with another setting."""

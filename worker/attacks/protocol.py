@@ -1,0 +1,113 @@
+"""Attacks on the server's handling of values, encodings and time, for users to drill their own set-up."""
+
+from collections.abc import Iterable
+from itertools import chain, repeat
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from byzwire.common.component import AnyCase
+from byzwire.common.settings.schema import Settings
+from byzwire.common.wire.message import Message
+from byzwire.proto.byzwire_pb2 import DENSE, TOP_K, Up
+from byzwire.worker.attacks.base import Attack, Turn
+
+_ROUNDS_PER_OVERFLOW = 100
+
+
+def _behaves(turn: Turn) -> bool:
+    """Some snapshots get a true answer, or the server would never ask for a compressed message."""
+    return turn.broadcast.snapshot and turn.choose(2) == 0
+
+
+class NotANumber(Attack):
+    """A message of the right shape with one NaN or Inf in it."""
+
+    name: str = "nan"
+
+    def message(self, turn: Turn) -> Message:
+        message = turn.honest()
+        if _behaves(turn):
+            return message
+        values = message.values.copy()
+        values[turn.choose(values.size)] = (np.nan, np.inf, -np.inf)[turn.choose(3)]
+        return message.with_values(values)
+
+
+class Huge(Attack):
+    """Holds its row near the largest finite value, which is legal, and now and then tries to overflow it."""
+
+    name: str = "huge"
+
+    def message(self, turn: Turn) -> Message:
+        row = turn.half.g
+        huge = (-1) ** turn.half.worker * 0.88 * float(np.finfo(row.dtype).max)
+        message = turn.steer(np.full(row.size, huge))
+        if turn.broadcast.round % _ROUNDS_PER_OVERFLOW == 1:
+            return message.with_values(np.full_like(message.values, huge))
+        return message
+
+
+class Malformed(Attack):
+    """A reply that is broken in one of several ways."""
+
+    name: str = "malformed"
+
+    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+        if _behaves(turn):
+            return super().frames(turn, up, data)
+        match turn.choose(7):
+            case 0:
+                return [b"\xff not a protobuf"]
+            case 1:
+                return [Up(chunk=b"a chunk of nothing").SerializeToString()]
+            case 2:
+                data = data[:-1]
+            case 3:
+                data += data[:4]
+            case 4:
+                data = b""
+            case 5:
+                up.reply.encoding = TOP_K if up.reply.encoding == DENSE else DENSE
+            case _:
+                up.reply.round = 2**32 - 1
+        return super().frames(turn, up, data)
+
+
+class Replay(Attack):
+    """A valid message for the round before."""
+
+    name: str = "replay"
+
+    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+        if up.reply.round and not _behaves(turn):
+            up.reply.round -= 1
+        return super().frames(turn, up, data)
+
+
+class Stall(Attack):
+    """Answers round 0 and then falls silent, or sends every reply after a delay."""
+
+    name: str = "stall"
+    seconds: Annotated[
+        Annotated[float, Field(ge=0, le=1e7)] | Literal["forever", "just-in-time"], AnyCase
+    ] = "forever"
+
+    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+        return () if self.seconds == "forever" and up.reply.round else super().frames(turn, up, data)
+
+    def delay(self, settings: Settings) -> float:
+        if self.seconds == "just-in-time":  # A server's own choice of grace is at least 1 s.
+            return 0.9 * min(1.0 if settings.grace is None else settings.grace, settings.round_timeout)
+        return 0.0 if self.seconds == "forever" else self.seconds
+
+
+class Flood(Attack):
+    """Sends each reply over and over, and reconnects whenever it is thrown out."""
+
+    name: str = "flood"
+    copies: int = Field(default=1000, ge=2, le=10**9)
+
+    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+        return chain.from_iterable(repeat(list(super().frames(turn, up, data)), self.copies))

@@ -1,0 +1,139 @@
+"""One worker id's side of the protocol, which the gRPC client and the simulation both drive."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+
+from byzwire.common.arrays import Array, prefixed
+from byzwire.common.checkpoints import Checkpoint, CheckpointStore
+from byzwire.common.errors import InputError, ProtocolError, RunError
+from byzwire.common.experiment import Experiment
+from byzwire.common.methods.base import Broadcast, WorkerHalf
+from byzwire.common.wire.frames import VERSION
+from byzwire.proto.byzwire_pb2 import Down, Stop, Up, Welcome
+from byzwire.worker.attacks.base import HONEST, Attack, Turn
+from byzwire.worker.intel import Intel, Shadow
+
+log = logging.getLogger(__name__)
+
+
+class Participant:
+    def __init__(
+        self,
+        experiment: Experiment,
+        worker: int,
+        attack: Attack = HONEST,
+        intel: Intel | None = None,
+        store: CheckpointStore | None = None,
+    ) -> None:
+        self.experiment = experiment
+        self.worker = worker
+        self.half = _half(experiment, worker, attack)
+        self.delay = attack.delay(experiment.settings)
+        self.stop: Stop | None = None  # The server's last word on the current connection.
+        self._attack = attack
+        self._intel = intel if attack.OMNISCIENT else None
+        self._store = store
+        self._checkpoints: dict[int, Checkpoint] = {}
+        self._answer_from = 0
+        self._next_round = 0
+
+    def hello(self) -> bytes:
+        """The first frame of a new connection."""
+        self.stop, self._answer_from = None, 0
+        found = self._store.intact() if self._store else ()
+        self._checkpoints = {
+            checkpoint.stamp: checkpoint for checkpoint in found if checkpoint.fits(self._state())
+        }
+        hello = {"version": VERSION, "terms": self.experiment.terms, "checkpoints": list(self._checkpoints)}
+        return Up(hello=hello).SerializeToString()
+
+    def handle(self, event: Broadcast | Down) -> Iterable[bytes]:
+        """Act on what the server sent, and return the frames to send back."""
+        if isinstance(event, Broadcast):
+            return self._answer(event)
+        match event.WhichOneof("kind"):
+            case "welcome":
+                self._resume(event.welcome)
+            case "catch_up":
+                self._answer_from = event.catch_up.round
+            case "rejection" if self._attack is HONEST:
+                log.warning("worker %d: the server rejected %s", self.worker, event.rejection.reason)
+            case "stop":
+                self.stop = event.stop
+                self._save(event.stop.checkpoint)
+        return ()
+
+    def _answer(self, broadcast: Broadcast) -> Iterable[bytes]:
+        answered = broadcast.round >= self._answer_from
+        self._next_round = broadcast.round + 1
+        if self._intel:
+            self._intel.observe(broadcast, answered=answered)
+        if not answered:
+            self.half.follow(broadcast)
+            return ()
+        loss = self.half.loss
+        before = loss.evaluations
+        turn = Turn(broadcast, self.half, self.experiment.settings, self._intel)
+        message = self._attack.message(turn)
+        up = Up()
+        reply = up.reply
+        reply.round, reply.encoding, reply.overwrite = broadcast.round, message.encoding, message.overwrite
+        reply.evaluations = min(loss.evaluations - before, 2**32 - 1)
+        if broadcast.checkpoint:  # Before the reply goes, so that the server's checkpoint implies this one.
+            self._save(broadcast.checkpoint)
+        return self._attack.frames(turn, up, self.half.context.uplink.encode(message))
+
+    def _state(self) -> dict[str, Array]:
+        return self.half.state() | prefixed("shadow", self._intel.state() if self._intel else {})
+
+    def _resume(self, welcome: Welcome) -> None:
+        if welcome.checkpoint:
+            if welcome.checkpoint not in self._checkpoints:
+                raise ProtocolError("the server named a checkpoint that this worker did not offer")
+            checkpoint = self._checkpoints[welcome.checkpoint]
+            checkpoint.load_into(self._state())
+            self._next_round = checkpoint.round
+        elif welcome.round and self._attack is HONEST:
+            log.warning("worker %d has no checkpoint for round %d, so it resyncs", self.worker, welcome.round)
+
+    def _save(self, stamp: int) -> None:
+        if stamp and self._store:
+            try:
+                self._store.save(self._next_round, stamp, self._state(), {"worker": self.worker})
+            except RunError as error:
+                log.error("worker %d goes on without a checkpoint: %s", self.worker, error)
+
+
+def _half(experiment: Experiment, worker: int, attack: Attack) -> WorkerHalf:
+    """An attacker holds all of the data."""
+    own = attack is HONEST and worker < experiment.settings.honest
+    loss = attack.loss(experiment.task.loss(worker if own else None))
+    return experiment.method.worker(experiment.context, loss, worker)
+
+
+def attack_of(experiment: Experiment, worker: int) -> Attack:
+    """What the experiment file has this id do."""
+    attack = next((attack for ids, attack in experiment.settings.groups() if worker in ids), HONEST)
+    assert isinstance(attack, Attack)
+    return attack
+
+
+def host(
+    experiment: Experiment,
+    workers: Sequence[int],
+    store: Callable[[int], CheckpointStore | None],
+    attack: Attack | None = None,
+) -> list[Participant]:
+    """The participants of one process, which share one shadow. `attack` overrides the experiment's."""
+    attacks = {worker: attack or attack_of(experiment, worker) for worker in workers}
+    shadow = None
+    if omniscient := next((attack for attack in attacks.values() if attack.OMNISCIENT), None):
+        if experiment.private:
+            raise InputError(f"{omniscient.name} must know the honest workers' data, which is private here")
+        honest = [
+            worker for worker in range(experiment.settings.honest) if attacks.get(worker, HONEST) is HONEST
+        ]
+        if not honest:
+            raise InputError(f"{omniscient.name} needs at least one honest worker to shadow")
+        shadow = Shadow([_half(experiment, worker, HONEST) for worker in honest])
+    return [Participant(experiment, worker, attacks[worker], shadow, store(worker)) for worker in workers]
