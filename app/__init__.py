@@ -1,0 +1,34 @@
+"""Byzantine-robust, compressed distributed training over real gRPC.
+
+The public names load on first use, so that importing a part of byzwire does not import all of it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from byzwire.api import Result, run
+    from byzwire.common.errors import InputError, RunError
+    from byzwire.vectors import aggregate, top_k
+
+__all__ = ["InputError", "Result", "RunError", "aggregate", "run", "top_k"]
+
+_HOMES = {
+    "InputError": "common.errors",
+    "Result": "api",
+    "RunError": "common.errors",
+    "aggregate": "vectors",
+    "run": "api",
+    "top_k": "vectors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'byzwire' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"byzwire.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,63 @@
+"""`byzwire.run`."""
+
+import csv
+import json
+import logging
+from contextlib import nullcontext
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from safetensors.numpy import load_file
+
+from byzwire import launch
+from byzwire.common.arrays import Array
+from byzwire.common.errors import InputError, RunError
+from byzwire.common.settings.files import Description, load
+from byzwire.isolation import run_in_new_process
+from byzwire.server.folder import HISTORY, MODEL
+from byzwire.worker.attacks import ATTACKS
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a run's folder holds: summary.json, the rows of history.csv, and the model's tensors by name."""
+
+    summary: dict[str, Any]
+    history: list[dict[str, Any]]
+    model: dict[str, Array]
+
+
+def run(
+    experiment: Description,
+    out: str | PathLike[str] | None = None,
+    simulate: bool = False,
+    *,
+    resume: bool = False,
+) -> Result:
+    """Run an experiment file, or a dict of the same shape, over gRPC on loopback or in a simulation.
+
+    Without `out`, nothing is kept on disk. Raises InputError for bad input and RunError for a run that
+    failed. A run that diverges is a result, and says so in `summary["status"]`.
+    """
+    if resume and out is None:
+        raise InputError("resume: give `out`, the folder of the run to continue")
+    settings = load(experiment, ATTACKS)
+    with TemporaryDirectory(prefix="byzwire-") if out is None else nullcontext(out) as folder:
+        job = launch.Job(settings, Path(folder), resume)
+        summary = launch.simulate(job) if simulate else run_in_new_process(job)
+        if summary["status"] == "interrupted":
+            raise KeyboardInterrupt
+        if summary["status"] == "failed":
+            raise RunError(summary["reason"])
+        if summary["status"] == "diverged":
+            log.warning("%s", summary["reason"])
+        with (job.out / HISTORY).open(newline="") as file:
+            history = [
+                {key: json.loads(text or "null") for key, text in row.items()} for row in csv.DictReader(file)
+            ]
+        return Result(summary, history, load_file(job.out / MODEL))

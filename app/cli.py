@@ -1,0 +1,212 @@
+"""The `byzwire` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import logging
+import os
+import sys
+import time
+from contextlib import suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from byzwire import environment
+from byzwire.common.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from byzwire.common.keys import Keys
+    from byzwire.common.settings.schema import Settings
+    from byzwire.launch import Job
+
+STARTED = time.monotonic()
+INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Train a model over slow links, when some of the workers lie.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+File = Annotated[Path, Argument(metavar="FILE", help="The experiment, in TOML.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.step=0.5.")
+]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in --out from its latest checkpoint.")]
+KeysFolder = Annotated[
+    Path | None,
+    Option("--keys", metavar="DIR", envvar="BYZWIRE_KEYS", help="The folder from `byzwire keys`."),
+]
+Insecure = Annotated[
+    bool, Option("--insecure", envvar="BYZWIRE_INSECURE", help="Use neither TLS nor tokens.")
+]
+
+
+@app.command()
+def run(
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="The experiment; by default a demo.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run's folder; by default under runs/.")
+    ] = None,
+    simulate: Annotated[bool, Option("--simulate", help="Run in one process, with no network.")] = False,
+    overrides: Overrides = None,
+    resume: Resume = False,
+) -> None:
+    """Run a server and its workers on this machine, over gRPC."""
+    from byzwire import demo, display, launch
+    from byzwire.server.folder import EXPERIMENT
+
+    if resume and not out:
+        raise InputError("--resume: give --out, the folder of the run to continue")
+    if resume and out and not file and (out / EXPERIMENT).exists():
+        file = out / EXPERIMENT
+    settings = _settings(file or demo.FILE, overrides)
+    job = launch.Job(settings, out or _new_folder(file or demo.FILE), resume, STARTED, display.progress)
+    summary = launch.simulate(job) if simulate else launch.run_locally(job)
+    _conclude(summary, job)
+    if not file:
+        print(f"\n{demo.comparison(settings, summary)}")
+
+
+@app.command()
+def server(
+    file: File,
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to listen; 0.0.0.0 is every interface.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
+    keys: KeysFolder = None,
+    insecure: Insecure = False,
+    metrics: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")] = None,
+    overrides: Overrides = None,
+    resume: Resume = False,
+) -> None:
+    """Be the parameter server of workers that are started elsewhere."""
+    from byzwire import display, launch
+    from byzwire.common.wire.transport import split_address
+
+    split_address(listen, "--listen")
+    credentials = _keys(keys, insecure)
+    job = launch.Job(_settings(file, overrides), out, resume, STARTED, display.progress)
+    _conclude(launch.serve(job, listen, credentials, metrics), job)
+
+
+@app.command()
+def worker(
+    file: File,
+    server: Annotated[
+        str, Option(metavar="HOST:PORT", envvar="BYZWIRE_SERVER", help="The server's address.")
+    ],
+    ids: Annotated[
+        list[int],
+        Option("--id", metavar="N", envvar="BYZWIRE_ID", help="This worker's id; repeat for several."),
+    ],
+    keys: KeysFolder = None,
+    insecure: Insecure = False,
+    data: Annotated[
+        Path | None, Option(metavar="PATH", envvar="BYZWIRE_DATA", help="This worker's private data.")
+    ] = None,
+    attack: Annotated[
+        str | None, Option(metavar="NAME", envvar="BYZWIRE_ATTACK", help="An attack's name, or a TOML table.")
+    ] = None,
+    state: Annotated[
+        Path | None, Option(metavar="DIR", envvar="BYZWIRE_STATE", help="Where to keep checkpoints.")
+    ] = None,
+    patience: Annotated[
+        float,
+        Option(metavar="SECONDS", envvar="BYZWIRE_PATIENCE", min=0, help="How long to wait for a server."),
+    ] = 300,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", envvar="BYZWIRE_SET", help="Change a setting.")
+    ] = None,
+) -> None:
+    """Be one worker. It may start before the server, and reconnects by itself."""
+    from byzwire import joining
+    from byzwire.common.settings.files import parse_component
+    from byzwire.common.wire.transport import split_address
+    from byzwire.worker.attacks import ATTACKS
+
+    split_address(server, "--server")
+    credentials = _keys(keys, insecure)
+    chosen = parse_component(attack, ATTACKS, "--attack") if attack else None
+    settings = _settings(file, overrides)
+    if joining.join(
+        settings, ids, server, keys=credentials, shard=data, attack=chosen, state=state, patience=patience
+    ):
+        raise typer.Exit(INTERRUPTED)
+
+
+@app.command()
+def keys(
+    file: File,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to make.")],
+    hosts: Annotated[
+        list[str] | None, Option("--host", metavar="NAME", help="A name or address by which workers call.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Make a TLS certificate, and one token per worker."""
+    from byzwire.common.keys import CERTIFICATE
+    from byzwire.keygen import make_keys
+
+    workers = _settings(file, overrides).workers
+    make_keys(out, workers, hosts or [])
+    print(f"Made keys for {workers} workers in {out}. The server needs the whole folder.")
+    print(f"Give worker N only {CERTIFICATE} and worker-N.token.")
+
+
+def _settings(file: Path, overrides: list[str] | None) -> "Settings":
+    from byzwire.common.settings.files import load
+    from byzwire.worker.attacks import ATTACKS
+
+    return load(file, ATTACKS, overrides or ())
+
+
+def _keys(folder: Path | None, insecure: bool) -> "Keys | None":
+    from byzwire.common.keys import Keys
+
+    if folder and insecure:
+        raise InputError("give --keys or --insecure, not both")
+    if not folder and not insecure:
+        raise InputError(
+            "give --keys DIR (made by `byzwire keys`), or --insecure to use neither TLS nor tokens"
+        )
+    return Keys(folder) if folder else None
+
+
+def _new_folder(file: Path) -> Path:
+    stem = f"{file.stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    return next(path for n in count(1) if not (path := Path("runs", stem + f"-{n}" * (n > 1))).exists())
+
+
+def _conclude(summary: dict[str, Any], job: "Job") -> None:
+    from byzwire import display
+
+    print(display.summary_text(summary, job.settings, job.out), flush=True)
+    if summary["status"] == "interrupted":
+        print("To continue, repeat the command with --resume and this folder as --out.")
+        raise typer.Exit(INTERRUPTED)
+    if summary["status"] != "finished":
+        raise RunError(summary["reason"])
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because the progress bar redirects it.
+        with suppress(OSError):
+            sys.stderr.write(f"{'warning: ' * (record.levelno >= logging.WARNING)}{self.format(record)}\n")
+
+
+def main() -> None:
+    os.environ.update(environment.with_defaults())
+    logging.getLogger("byzwire").addHandler(_Log())
+    logging.getLogger("byzwire").setLevel(logging.INFO)
+    try:
+        app()
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

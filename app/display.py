@@ -1,0 +1,74 @@
+"""What a run shows: a progress bar on a terminal, plain lines elsewhere, and a summary at the end."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from byzwire.common.memory import size_text
+from byzwire.common.settings.schema import Settings
+from byzwire.server.training import Summary, Training, Watcher
+
+_SECONDS_PER_FRAME = 0.1
+_SECONDS_PER_LINE = 5.0
+
+log = logging.getLogger(__name__)
+
+
+def _state(training: Training) -> str:
+    loss, flow = training.scores["loss"], training.meters.message
+    return (
+        "" if loss is None else f"loss {loss:.4g}, "
+    ) + f"{size_text(flow.up)} up, {size_text(flow.down)} down"
+
+
+@contextmanager
+def progress() -> Iterator[Watcher]:
+    console = Console(file=sys.stderr)
+    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    due = 0.0
+    with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def watch(training: Training) -> None:
+            nonlocal due
+            if time.monotonic() < due and not training.status:
+                return
+            done, total = training.rounds.round, training.settings.rounds
+            due = time.monotonic() + (_SECONDS_PER_LINE if bar.disable else _SECONDS_PER_FRAME)
+            if bar.disable:
+                log.info("round %d/%d: %s", done, total, _state(training))
+            else:
+                bar.update(task, completed=done, total=total, description=_state(training), refresh=True)
+
+        yield watch
+
+
+def summary_text(summary: Summary, settings: Settings, out: Path) -> str:
+    seconds = summary["seconds"]
+    rows = {summary["status"]: f"after {summary['rounds']:,} rounds, in {seconds['total']:.1f} s"}
+    if summary["loss"] is not None:
+        norm = summary["grad_norm_sq"]
+        rows["loss"] = f"{summary['loss']:.5g}" + (
+            "" if norm is None else f" (squared gradient norm {norm:.2g})"
+        )
+    accuracies = {"test": summary["test_accuracy"], "train": summary["train_accuracy"]}
+    if shown := [f"{value:.1%} {name}" for name, value in accuracies.items() if value is not None]:
+        rows["accuracy"] = ", ".join(shown)
+    for layer, flow in summary["bytes"].items():
+        if flow["up"] is not None:
+            rows[f"{layer} bytes"] = f"{size_text(flow['up'])} up, {size_text(flow['down'])} down"
+    if summary["rejected_messages"] or summary["missed_replies"]:
+        rows["faults"] = f"{summary['rejected_messages']:,} rejected, {summary['missed_replies']:,} missed"
+    shares = summary["share_of_rounds"]
+    for ids, attack in settings.groups():
+        share = sum(shares[worker] for worker in ids) / len(ids)
+        who = f"worker {ids[0]}" if len(ids) == 1 else f"workers {ids[0]}-{ids[-1]}"
+        rows[who] = f"{attack.title}, aggregated in {share:.1%} of the rounds"
+    rows["folder"] = str(out)
+    return "\n".join(f"{name:<15}{text}" for name, text in rows.items())

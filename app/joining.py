@@ -1,0 +1,49 @@
+"""Putting together a worker process that joins a server elsewhere."""
+
+import asyncio
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+from byzwire.common.checkpoints import CheckpointStore
+from byzwire.common.errors import InputError
+from byzwire.common.experiment import Experiment
+from byzwire.common.keys import CERTIFICATE, Keys
+from byzwire.common.settings.schema import Settings
+from byzwire.common.warm_up import warm_up_links, warm_up_worker
+from byzwire.worker.attacks.base import Attack
+from byzwire.worker.client import Route, take_part
+from byzwire.worker.participant import host
+
+
+def join(
+    settings: Settings,
+    ids: Sequence[int],
+    address: str,
+    *,
+    keys: Keys | None,
+    shard: Path | None,
+    attack: Attack | None,
+    state: Path | None,
+    patience: float,
+) -> signal.Signals | None:
+    """Work until the run is over. Returns the signal that ended the work early, if one did."""
+    for worker in ids:
+        if not 0 <= worker < settings.workers or ids.count(worker) > 1:
+            raise InputError(f"--id {worker}: give each id once, from 0 to {settings.workers - 1}")
+    if settings.model.NEEDS_DATA and not shard and not (settings.data and settings.data.train):
+        raise InputError("--data: the experiment has no data.train, so each worker needs a file of its own")
+    certificate = keys.read(CERTIFICATE) if keys else None
+    routes = [Route(address, keys.token(worker) if keys else None, certificate, patience) for worker in ids]
+    if state:
+        try:
+            state.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"--state {state}: cannot be a folder: {error.strerror}") from None
+    experiment = Experiment(settings, str(shard) if shard else None)
+    participants = host(
+        experiment, ids, lambda worker: CheckpointStore(state / f"worker-{worker}") if state else None, attack
+    )
+    warm_up_worker(experiment)
+    warm_up_links(experiment)
+    return asyncio.run(take_part(participants, routes, (signal.SIGINT, signal.SIGTERM)))

@@ -1,0 +1,143 @@
+"""Putting a run together: in a simulation, with workers on this machine, or as a server alone."""
+
+import asyncio
+import logging
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from byzwire.common.arrays import Floats
+from byzwire.common.errors import InputError
+from byzwire.common.experiment import Experiment
+from byzwire.common.keys import SECRET, Keys
+from byzwire.common.memory import size_text
+from byzwire.common.settings.schema import Settings
+from byzwire.common.streams import Streams
+from byzwire.common.warm_up import warm_up_links, warm_up_server, warm_up_worker
+from byzwire.server.folder import RunFolder
+from byzwire.server.training import Summary, Training, Watcher
+from byzwire.simulation import Simulation
+
+if TYPE_CHECKING:
+    from byzwire.server.network import Server
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run to carry out. `watch` gives the watcher for as long as the rounds last."""
+
+    settings: Settings
+    out: Path
+    resume: bool = False
+    started: float = field(default_factory=time.monotonic)
+    watch: Callable[[], AbstractContextManager[Watcher | None]] = nullcontext
+
+
+def simulate(job: Job) -> Summary:
+    experiment, x = _prepare(job, local=True)
+    with RunFolder(job.out, experiment, resume=job.resume) as folder, job.watch() as watcher:
+        training = Training(experiment, x, experiment.streams, folder, job.started, watcher)
+        with _on_signals(lambda: training.end("interrupted")):
+            return Simulation(training, folder.worker_store).run()
+
+
+def run_locally(job: Job) -> Summary:
+    """Serve on loopback to forked workers. This process must never have used gRPC or other threads."""
+    from byzwire.fleet import fleet
+    from byzwire.server.admission import Gate
+    from byzwire.server.network import Server
+
+    experiment, x = _prepare(job, local=True)
+    tokens = [secrets.token_hex(32) for _ in range(job.settings.workers)]
+
+    async def main() -> Summary:
+        server = Server(experiment, "127.0.0.1:0", Gate(len(tokens), tokens.__getitem__))
+        announce(server.port)
+        with job.watch() as watcher:
+            return await _conduct(
+                server, Training(experiment, x, experiment.streams, folder, job.started, watcher)
+            )
+
+    with RunFolder(job.out, experiment, resume=job.resume) as folder:
+        warm_up_worker(experiment)
+        warm_up_links(experiment)
+        warm_up_server(experiment)
+        with fleet(experiment, folder, tokens) as announce:
+            return asyncio.run(main())
+
+
+def serve(job: Job, address: str, keys: Keys | None, metrics: str | None) -> Summary:
+    """Be the server of workers that are started elsewhere. With no keys, anyone may connect."""
+    import grpc
+
+    from byzwire.server.admission import Gate
+    from byzwire.server.metrics import exporting
+    from byzwire.server.network import Server, adaptive_grace
+
+    gate, credentials, secret = Gate(job.settings.workers, None), None, Streams.from_seed(job.settings.seed)
+    if keys:
+        gate, secret = Gate(job.settings.workers, keys.token), Streams(keys.read(SECRET))
+        credentials = grpc.ssl_server_credentials([keys.server_pair()])
+    experiment, x = _prepare(job, local=False)
+
+    async def main() -> Summary:
+        server = Server(experiment, address, gate, credentials, adaptive_grace)
+        with (
+            exporting(metrics) if metrics else nullcontext() as collector,
+            RunFolder(job.out, experiment, resume=job.resume) as folder,
+        ):
+            warm_up_links(experiment)
+            warm_up_server(experiment)
+            need = size_text(experiment.require_server_memory(local=False))
+            log.info("listening on %s:%d; the model needs %s", address.rpartition(":")[0], server.port, need)
+            with job.watch() as watcher:
+                training = Training(experiment, x, secret, folder, job.started, watcher)
+                if collector:
+                    collector.training = training
+                return await _conduct(server, training)
+
+    return asyncio.run(main())
+
+
+def _prepare(job: Job, *, local: bool) -> tuple[Experiment, Floats]:
+    experiment = Experiment(job.settings, local=local)
+    settings = experiment.settings
+    experiment.require_server_memory(local=local)
+    if settings.target_grad_norm_sq is not None and experiment.private:
+        raise InputError("target_grad_norm_sq: with private data the server cannot measure it; remove it")
+    x = experiment.initial_model()
+    attackers = settings.workers - settings.honest
+    if not experiment.chain.robust:
+        log.warning("this run has no guarantee: one worker can move the mean anywhere")
+    elif attackers > experiment.tolerate:
+        log.warning(
+            "this run has no guarantee: %d attackers, and tolerate is %d", attackers, experiment.tolerate
+        )
+    return experiment, x
+
+
+async def _conduct(server: "Server", training: Training) -> Summary:
+    for number in SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, server.interrupt)
+    return await server.run(training)
+
+
+@contextmanager
+def _on_signals(action: Callable[[], None]) -> Iterator[None]:
+    numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    before = [signal.signal(number, lambda *_: action()) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler or signal.SIG_DFL)
