@@ -30,7 +30,11 @@ def network(dim, rounds, link):
 
 
 network(300, 2, ONE_PERCENT)  # So that the kernels are in numba's cache.
-print("| Round | byzwire, ms | Flower, ms | Ratio | Target | byzwire, bytes | Flower, bytes |\n" + "|---" * 7 + "|")
+print(
+    "| Round | byzwire, ms | Flower, ms | Ratio | Target | byzwire, bytes | Flower, bytes |\n"
+    + "|---" * 7
+    + "|"
+)
 flower = {dim: ask_peer("flower_rounds.py", dim, rounds) for dim, rounds in [(300, 200), (10**6, 12)]}
 startups = []
 for title, dim, rounds, link, target in [
@@ -42,9 +46,13 @@ for title, dim, rounds, link, target in [
     ms, sent, startup = network(dim, rounds, link)
     startups.append(startup)
     peer = flower.get(dim)
-    theirs, size = (f"{peer['ms']:.1f} | {peer['ms'] / ms:.1f}x", f"{peer['bytes']:,.0f}") if peer else ("- | -", "-")
+    theirs, size = (
+        (f"{peer['ms']:.1f} | {peer['ms'] / ms:.1f}x", f"{peer['bytes']:,.0f}") if peer else ("- | -", "-")
+    )
     print(f"| {title} | {ms:.1f} | {theirs} | {target} | {sent:,.0f} | {size} |", flush=True)
-print(f"\nStart-up: {startups[0]:.2f} s" + (f"; Flower {flower[300]['startup']:.2f} s" if flower[300] else ""))
+print(
+    f"\nStart-up: {startups[0]:.2f} s" + (f"; Flower {flower[300]['startup']:.2f} s" if flower[300] else "")
+)
 
 for path in sys.argv[1:]:
     for method in ("byz-dasha-page", "byz-ef21"):

@@ -8,9 +8,11 @@ import numpy as np
 
 from byzwire.common.aggregation import tiles
 from byzwire.common.aggregation.network import band_network
-from byzwire.common.arrays import Array, Floats, Indices
+from byzwire.common.arrays import Array, DType, Floats, Indices
 
-_TILE_BYTES = 32 << 10
+_TILE_COLUMNS = 512
+_LINE_BYTES = 64
+_FLOAT64 = np.dtype(np.float64)
 _NO_NETWORK = np.empty((0, 2), np.int64)
 _NO_MEANS = np.zeros(1, np.int64), np.empty(0, np.int64)
 
@@ -87,21 +89,29 @@ class Rows:
         squares = gram.diagonal()
         return np.maximum(squares[:, None] + squares - 2 * gram, 0)
 
-    def _tile(self) -> Floats:
-        height = self.recipe.sources.size + self.recipe.bounds.size - 1
-        width = max(256, _TILE_BYTES // (self.count * self.table.itemsize) // 128 * 128)
-        return np.empty((height, min(width, self.table.shape[1])), self.table.dtype)
+    def _tile(self, height: int, dtype: DType) -> Floats:
+        """Scratch rows that start on cache lines, without which wide SIMD runs at half its speed."""
+        if self.table.shape[1] <= _TILE_COLUMNS:
+            return np.zeros((height, self.table.shape[1]), dtype)
+        spare = np.zeros(height * _TILE_COLUMNS + _LINE_BYTES, dtype)
+        start = -spare.ctypes.data % _LINE_BYTES // dtype.itemsize
+        return spare[start : start + height * _TILE_COLUMNS].reshape(height, -1)
+
+    def _rows_tile(self) -> Floats:
+        return self._tile(self.recipe.sources.size + self.recipe.bounds.size - 1, self.table.dtype)
 
     def _sum(self, network: Indices, weights: Floats) -> Floats:
         out = np.empty(self.table.shape[1], self.table.dtype)
-        if not tiles.weighted_sum(self.table, self.recipe, self._tile(), network, weights, out):
+        if not tiles.weighted_sum(self.table, self.recipe, self._rows_tile(), network, weights, out):
             raise NotFiniteError
         return out
 
     def _gram(self, scales: Floats) -> Floats:
         middle, padded = (self.count - 1) // 2, -(-self.count // 4) * 4
         network, out = band_network(self.count, middle, middle + 1), np.zeros((padded, padded))
-        if not tiles.centred_gram(self.table, self.recipe, self._tile(), network, scales, out):
+        if not tiles.centred_gram(
+            self.table, self.recipe, self._rows_tile(), self._tile(padded, _FLOAT64), network, scales, out
+        ):
             raise NotFiniteError
         out = out[: self.count, : self.count]
         return np.where(_upper_triangle(self.count), out, out.T)

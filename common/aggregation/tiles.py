@@ -8,7 +8,7 @@ would then no longer cancel exactly.
 Each kernel returns False, with its output unusable, if it read a value that is not finite.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,24 +23,26 @@ class Recipe(NamedTuple):
 
 
 @kernel
+def _clip(value: Any, limit: Any) -> Any:
+    value = value if value < limit else limit
+    return value if value > -limit else -limit
+
+
+@kernel
 def _mean_into(tile: Floats, target: int, members: Indices, width: int) -> None:
-    # Each term is weighted before it is added, so only the last rounding can overflow.
-    w = tile.dtype.type(1 / members.size)
-    limit = np.finfo(tile.dtype).max
-    for j in range(width):
-        tile[target, j] = w * tile[members[0], j]
-    done = 1
-    while done + 4 <= members.size:
-        a, b, c, d = members[done], members[done + 1], members[done + 2], members[done + 3]
+    """Each term is weighted before it is added, so that only rounding can overflow, and that is clipped."""
+    w, zero, limit = tile.dtype.type(1 / members.size), tile.dtype.type(0), np.finfo(tile.dtype).max
+    first, last = members[0], members.size - 1
+    for at in range(
+        1, max(2, members.size), 4
+    ):  # Four more members a pass; those past the end weigh nothing.
+        a, b = members[min(at, last)], members[min(at + 1, last)]
+        c, d = members[min(at + 2, last)], members[min(at + 3, last)]
+        wa, wb = w if at <= last else zero, w if at + 1 <= last else zero
+        wc, wd = w if at + 2 <= last else zero, w if at + 3 <= last else zero
         for j in range(width):
-            tile[target, j] += (w * tile[a, j] + w * tile[b, j]) + (w * tile[c, j] + w * tile[d, j])
-        done += 4
-    for a in members[done:]:
-        for j in range(width):
-            tile[target, j] += w * tile[a, j]
-    for j in range(width):
-        value = tile[target, j] if tile[target, j] < limit else limit
-        tile[target, j] = value if value > -limit else -limit
+            more = (wa * tile[a, j] + wb * tile[b, j]) + (wc * tile[c, j] + wd * tile[d, j])
+            tile[target, j] = _clip(more + (w * tile[first, j] if at == 1 else tile[target, j]), limit)
 
 
 @kernel
@@ -66,7 +68,7 @@ def _sort(tile: Floats, network: Indices, width: int) -> None:
         for j in range(width):
             a, b = tile[low, j], tile[high, j]
             tile[low, j] = a if a < b else b
-            tile[high, j] = a if a > b else b
+            tile[high, j] = b if a < b else a
 
 
 @kernel
@@ -90,8 +92,7 @@ def weighted_sum(
                 for j in range(width):
                     total[j] += weight * rows[r, j]
         for j in range(width):
-            value = total[j] if total[j] < limit else limit
-            out[np.uint64(start + j)] = value if value > -limit else -limit
+            out[np.uint64(start + j)] = _clip(total[j], limit)
     return True
 
 
@@ -116,7 +117,13 @@ def _add_products(rows: Floats, width: int, out: Floats) -> None:
 
 @kernel
 def centred_gram(
-    table: Floats, recipe: Recipe, tile: Floats, network: Indices, scales: Floats, out: Floats
+    table: Floats,
+    recipe: Recipe,
+    tile: Floats,
+    centred: Floats,
+    network: Indices,
+    scales: Floats,
+    out: Floats,
 ) -> bool:
     """The float64 inner products of scale * (row - centre)/2, in the upper triangle of the zeroed `out`.
 
@@ -125,7 +132,6 @@ def centred_gram(
     """
     count = scales.size
     rows = tile[tile.shape[0] - count :]
-    centred = np.zeros((out.shape[0], tile.shape[1]))
     for start in range(0, table.shape[1], tile.shape[1]):
         width = min(tile.shape[1], table.shape[1] - start)
         if not _load(table, recipe, start, width, tile):

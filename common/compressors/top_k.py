@@ -57,17 +57,21 @@ def _select(bits: Array, floor: int, out: Indices) -> None:
 
 
 @kernel
-def _filter(bits: Array, floor: int, places: Indices, kept: Array) -> int:
-    """Copy out what reaches `floor`, and return how many did, or -1 if there is no room for them."""
-    mask, level = bits.dtype.type(np.iinfo(bits.dtype).max), bits.dtype.type(floor)
+def _filter(bits: Array, floor: int, k: int, places: Indices, kept: Array) -> int:
+    """Copy out what reaches `floor`, and return how many did, or -1 if there is no room for them.
+
+    Once there are k, no later tie at the floor can be chosen, so those are skipped.
+    """
+    mask = bits.dtype.type(np.iinfo(bits.dtype).max)
     found = 0
     for start in range(0, bits.size, 64):
         if found + 64 > places.size:
             return -1
+        level = bits.dtype.type(floor - (found < k))
         block = bits[start : start + 64]
         hits = 0
         for j in range(block.size):
-            hits |= int(bits.dtype.type(block[j] & mask) >= level) << j
+            hits |= int(bits.dtype.type(block[j] & mask) > level) << j
         while hits:
             j = trailing_zeros(hits)
             places[found], kept[found] = start + j, block[j]
@@ -77,13 +81,13 @@ def _filter(bits: Array, floor: int, places: Indices, kept: Array) -> int:
 
 def _likely_floor(bits: Array, k: int) -> tuple[int, int]:
     """A magnitude that a little over k entries reach, judged from a sample, and room for those entries."""
-    size = min(bits.size >> 6, 1 << 14)
+    size = min(bits.size >> 7, 1 << 14)
     # A large prime stride wraps around irregularly, so that periodic data does not fool the sample.
     sample = bits[np.arange(size) * 2654435761 % bits.size] & np.iinfo(bits.dtype).max
     expected = k * size / bits.size
     rank = min(size, int(expected + 3.5 * math.sqrt(expected)) + 3)
     sample.partition(size - rank)
-    return int(sample[size - rank]), min(bits.size, 2 * (rank + 8) * bits.size // size) + 64
+    return int(sample[size - rank]), min(bits.size, k + 2 * (rank + 8) * bits.size // size) + 64
 
 
 def largest(vector: Floats, k: int) -> Indices:
@@ -96,11 +100,11 @@ def largest(vector: Floats, k: int) -> Indices:
     if bits.size >= _FILTER_FROM:
         floor, room = _likely_floor(bits, k)
         places, kept = np.empty(room, np.int64), np.empty(room, bits.dtype)
-        found = _filter(bits, floor, places, kept)
+        found = _filter(bits, floor, k, places, kept)
         if found >= k:
             _select(kept[:found], floor, chosen)
             return places[chosen]
-        if _count_from(bits, floor) < k:
+        if found >= 0:
             floor = 0
     _select(bits, floor, chosen)
     return chosen

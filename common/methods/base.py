@@ -78,7 +78,7 @@ class Method(Component):
         )
 
     @abstractmethod
-    def step_share(self, dim: int, rows: int, workers: int) -> float:
+    def step_share(self, dim: int, workers: int) -> float:
         """The automatic step, as a multiple of 1/L."""
 
     def wants_dense(self, broadcast: Broadcast) -> bool:

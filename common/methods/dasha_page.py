@@ -27,7 +27,7 @@ class DashaPage(VarianceReduced):
         method = super().resolve(dim, rows)
         return method.updated(momentum=self.momentum or 1 / (2 * method.omega(dim) + 1))
 
-    def step_share(self, dim: int, rows: int, workers: int) -> float:
+    def step_share(self, dim: int, workers: int) -> float:
         p, omega = settled(self.p), self.omega(dim)
         return 1 / (1 + math.sqrt((omega * (2 * omega + 1) + (1 - p) / p) / workers))
 

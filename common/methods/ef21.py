@@ -4,8 +4,6 @@ Each row chases its worker's gradient through compressed corrections. With a com
 workers' point w chases the server's model x in the same way.
 """
 
-import math
-
 from byzwire.common.arrays import Floats
 from byzwire.common.compressors.identity import Identity
 from byzwire.common.compressors.top_k import TopK
@@ -19,12 +17,10 @@ class Ef21(Method):
     name: str = "byz-ef21"
     uplink: AnyCompressor = TopK()
 
-    def step_share(self, dim: int, rows: int, workers: int) -> float:
+    def step_share(self, dim: int, workers: int) -> float:
         # A coordinate waits about 1/alpha rounds on each link. Top-K sends what matters sooner.
-        waits = [
-            (1 / link.alpha(dim)) ** (1 if link.UNBIASED else 0.5) for link in (self.uplink, self.downlink)
-        ]
-        return 1 / (math.fsum(waits) - 1)
+        links = (self.uplink, self.downlink)
+        return 1 / (1 + sum((1 / link.alpha(dim) - 1) * (1 if link.UNBIASED else 1 / 3) for link in links))
 
     def server(self, context: Context, x: Floats, workers: int, secret: Streams) -> ServerHalf:
         return Ef21Server(self, context, x, workers)

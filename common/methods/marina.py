@@ -20,7 +20,7 @@ class Marina2(VarianceReduced):
     def default_p(self, dim: int, sampled: float) -> float:
         return min(self.uplink.alpha(dim), sampled)
 
-    def step_share(self, dim: int, rows: int, workers: int) -> float:
+    def step_share(self, dim: int, workers: int) -> float:
         p = settled(self.p)
         return 1 / (1 + math.sqrt((1 - p) / p * (1 + self.omega(dim)) / workers))
 
@@ -40,6 +40,9 @@ class Marina2Worker(DifferenceWorker):
 
 class Marina(Marina2):
     name: str = "byz-vr-marina"
+
+    def step_share(self, dim: int, workers: int) -> float:
+        return super().step_share(dim, workers) / 2  # The rule's bias builds up between heads.
 
     def base(self, row: Floats, broadcast: Broadcast) -> Floats:
         return broadcast.message.values
