@@ -1,0 +1,138 @@
+import csv
+import errno
+import json
+
+import pytest
+
+import byzwire
+from byzwire import InputError, RunError
+from byzwire.common import checkpoints
+from support.experiments import METHODS, prepare, quadratic, same_model, small, write_blobs
+from support.processes import model_in, summary_in
+
+
+def simulate(table, out=None, **options):
+    return byzwire.run(table, out, simulate=True, **options)
+
+
+def figures(result):
+    return [{key: row[key] for key in ("round", "loss", "gradient_evaluations")} for row in result.history]
+
+
+def test_the_folder_holds_the_result(blobs, tmp_path):
+    result = simulate(small(blobs, eval_every=7), tmp_path)
+    assert summary_in(tmp_path) == result.summary and same_model(model_in(tmp_path), result.model)
+    with (tmp_path / "history.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["round"] for row in rows] == ["0", "7", "14", "21", "28", "30"]
+    assert float(rows[-1]["loss"]) == result.summary["loss"] < float(rows[0]["loss"])
+    assert result.summary["bytes"]["socket"] == {"up": None, "down": None}
+    assert result.summary["share_of_rounds"] == [1.0] * 7 and result.summary["test_accuracy"] is None
+    assert result.model["weight"].shape == (12,) and result.summary["dim"] == 13
+
+
+def test_a_run_never_overwrites_another(blobs, tmp_path):
+    simulate(small(blobs), tmp_path)
+    before = (tmp_path / "summary.json").read_bytes()
+    with pytest.raises(InputError, match="already holds"):
+        simulate(small(blobs), tmp_path)
+    assert (tmp_path / "summary.json").read_bytes() == before
+
+
+def test_a_resume_does_not_overwrite_an_experiment_file_of_the_users_own(blobs, tmp_path):
+    (tmp_path / "experiment.toml").write_text("# mine")
+    with pytest.raises(InputError, match="already holds"):
+        simulate(small(blobs), tmp_path, resume=True)
+
+
+@pytest.mark.parametrize("attack", [None, "bit-flip", "alie", "nan", "huge", "malformed"])
+@pytest.mark.parametrize("method", METHODS)
+def test_more_rounds_continue_a_run_bit_for_bit(blobs, tmp_path, method, attack):
+    table = small(blobs, method, attack, eval_every=1)
+    simulate(table | {"rounds": 13}, tmp_path)
+    resumed, whole = simulate(table, tmp_path, resume=True), simulate(table)
+    assert same_model(resumed.model, whole.model) and figures(resumed) == figures(whole)
+    for key in ("rejected_messages", "missed_replies", "share_of_rounds"):
+        assert resumed.summary[key] == whole.summary[key]
+
+
+@pytest.mark.parametrize(
+    ("changes", "key"),
+    [
+        ({"seed": 4}, "seed is 3 in the saved run and 4 now"),
+        ({"defense": {"tolerate": 2, "chain": ["nnm", "median"]}}, "defense.chain.1.name"),
+        ({"attackers": [{"count": 2, "attack": "ipm"}]}, "attackers.0"),
+        ({"rounds": 29}, "rounds: .* has done 30 already"),
+    ],
+)
+def test_a_resume_with_changed_settings_is_refused(blobs, tmp_path, changes, key):
+    simulate(small(blobs), tmp_path)
+    before = (tmp_path / "experiment.toml").read_bytes()
+    with pytest.raises(InputError, match=key):
+        simulate(small(blobs, **changes), tmp_path, resume=True)
+    assert (tmp_path / "experiment.toml").read_bytes() == before
+
+
+def test_the_data_may_move_but_not_change(blobs, tmp_path):
+    simulate(small(blobs), tmp_path / "out")
+    assert simulate(small(write_blobs(tmp_path / "moved")), tmp_path / "out", resume=True).summary["rounds"] == 30
+    with pytest.raises(InputError, match=r"data\.train is"):
+        simulate(small(write_blobs(tmp_path / "other", seed=1)), tmp_path / "out", resume=True)
+
+
+def test_a_damaged_newest_checkpoint_falls_back_on_the_one_before(blobs, tmp_path, caplog):
+    table = small(blobs, "byz-dasha-page", checkpoint_every=10, eval_every=1)
+    whole = simulate(table, tmp_path)
+    paths = sorted((tmp_path / "checkpoints/server").glob("round-*"))
+    paths[-1].write_bytes(paths[-1].read_bytes()[:-1])
+    with (tmp_path / "history.csv").open("a") as file:
+        file.write("31,0.5")
+    resumed = simulate(table, tmp_path, resume=True)
+    assert "is damaged" in caplog.text
+    assert same_model(resumed.model, whole.model) and figures(resumed) == figures(whole)
+    for path in paths:
+        path.write_bytes(b"")
+    with pytest.raises(InputError, match="every checkpoint"):
+        simulate(table, tmp_path, resume=True)
+
+
+def test_a_worker_without_its_checkpoint_resyncs_and_says_so(blobs, tmp_path, caplog):
+    simulate(small(blobs, rounds=10), tmp_path)
+    next((tmp_path / "checkpoints/worker-2").glob("round-*")).unlink()
+    summary = simulate(small(blobs), tmp_path, resume=True).summary
+    assert "worker 2 has no checkpoint for round 10, so it resyncs" in caplog.text
+    assert summary["missed_replies"] == 0 and summary["loss"] == pytest.approx(simulate(small(blobs)).summary["loss"], abs=0.01)
+
+
+def test_a_full_disk_is_a_clear_error_that_spoils_no_checkpoint(blobs, tmp_path, monkeypatch):
+    table, save = small(blobs, checkpoint_every=10), checkpoints.save_file
+
+    def fill_up(arrays, path, metadata):
+        if json.loads(metadata["byzwire"])["round"] < 20:
+            return save(arrays, path, metadata)
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "save_file", fill_up)
+        with pytest.raises(RunError, match=r"cannot write .*No space left on device.* from round 10"):
+            simulate(table, tmp_path)
+    assert summary_in(tmp_path)["status"] == "failed" and not list(tmp_path.rglob(".draft"))
+    assert same_model(simulate(table, tmp_path, resume=True).model, simulate(table).model)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_that_is_too_long_ends_as_diverged(method, precision):
+    table = quadratic(20, method, rounds=5000, precision=precision)
+    table["method"]["step"] = 1000
+    summary = simulate(table).summary
+    assert summary["status"] == "diverged" and summary["rounds"] < 5000 and "method.step" in summary["reason"]
+
+
+def test_with_private_data_the_loss_comes_from_the_test_file_or_is_null(blobs):
+    declared = {"features": 12, "classes": 2}
+    x = prepare(small(blobs)).initial_model()
+    assert prepare(small(None, data=declared)).task.evaluate(x).loss is None
+    scores = prepare(small(None, data=declared | {"test": blobs})).task.evaluate(x)
+    assert scores.loss == pytest.approx(0.693147) and scores.grad_norm_sq is None

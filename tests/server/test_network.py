@@ -1,0 +1,232 @@
+"""The gRPC server against real streams, all in the test's own process."""
+
+import asyncio
+import ctypes
+import sys
+from contextlib import AsyncExitStack, suppress
+
+import grpc
+import pytest
+
+import byzwire
+from byzwire import InputError, RunError
+from byzwire.common.wire.transport import Timing
+from byzwire.proto.byzwire_pb2 import Down, Up
+from byzwire.server import service
+from byzwire.server.admission import Gate
+from byzwire.server.network import Server, adaptive_grace
+from byzwire.worker.attacks import ATTACKS
+from byzwire.worker.client import Client, Route
+from byzwire.worker.participant import Participant
+from support.experiments import prepare, quadratic, small
+from support.network import STREAM_ENDED, Proxy, cluster_of, raw_call, token_of
+
+ENDLESS = 10**8
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="sockets are tapped only on Linux")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+pytestmark = pytest.mark.anyio
+
+
+@linux_only
+@pytest.mark.parametrize(("dim", "k", "rounds"), [(68, 6, 200), (400_000, 4000, 5)])
+async def test_socket_bytes_agree_with_a_counting_proxy(dim, k, rounds):
+    async with cluster_of(quadratic(dim, k=k, rounds=rounds)) as cluster, Proxy(cluster.server.port) as proxy:
+        cluster.start(range(4), proxy.address)
+        counted = (await cluster.done)["bytes"]
+    assert counted["socket"] == pytest.approx({"up": proxy.up, "down": proxy.down}, rel=0.01)
+    assert all(counted["message"][way] < counted["socket"][way] for way in ("up", "down"))
+
+
+async def test_strangers_get_nowhere_and_disturb_nothing(blobs):
+    table = small(blobs)
+    async with cluster_of(table) as cluster:
+        cluster.start(range(6))
+        await cluster.until(lambda: sum(bool(seat.connection) for seat in cluster.rounds.seats) == 6)
+        for worker, token in [(0, "wrong"), (0, token_of(1)), (0, ""), (6, token_of(0)), (7, None), (-1, None), ("x", None)]:
+            async with raw_call(cluster.address, worker, token) as call:
+                with suppress(*STREAM_ENDED):
+                    await call.write(cluster.hello(0))
+                assert await call.code() == grpc.StatusCode.UNAUTHENTICATED
+        cluster.start([6])
+        summary = await cluster.done
+    expected = byzwire.run(table, simulate=True).summary
+    assert (summary["loss"], summary["bytes"]["message"]) == (expected["loss"], expected["bytes"]["message"])
+
+
+async def test_a_revoked_worker_is_thrown_out_and_stays_out(blobs):
+    revoked = set()
+
+    def token(worker):
+        if worker in revoked:
+            raise InputError("no such file")
+        return token_of(worker)
+
+    async with cluster_of(small(blobs, rounds=ENDLESS), token=token) as cluster:
+        cluster.start(range(7))
+        await cluster.more_rounds(3)
+        revoked.add(4)
+        with pytest.raises(InputError, match="revoked token"):
+            await cluster.tasks[4]
+        await cluster.more_rounds(2)
+        before = cluster.rounds.seats[4].aggregated
+        await cluster.more_rounds(10)
+        assert cluster.rounds.seats[4].aggregated == before
+
+
+async def test_a_new_connection_replaces_a_stale_one(blobs):
+    async with cluster_of(small(blobs, rounds=ENDLESS)) as cluster:
+        cluster.start(range(7))
+        await cluster.more_rounds(3)
+        stale = cluster.tasks[2]
+        cluster.start([2])
+        with pytest.raises(RunError, match="another process has connected as worker 2"):
+            await stale
+        before = cluster.rounds.seats[2].aggregated
+        await cluster.until(lambda: cluster.rounds.seats[2].aggregated > before + 10)
+
+
+async def test_a_worker_with_other_settings_is_told_which_and_unseats_nobody(blobs):
+    async with cluster_of(small(blobs, rounds=ENDLESS)) as cluster:
+        cluster.start(range(7))
+        await cluster.more_rounds(3)
+        other = Participant(prepare(small(blobs, model={"intercept": False})), 2)
+        with pytest.raises(InputError, match=r"model\.intercept is true on the server.*dim is 13 .* and 12"):
+            await Client(other, Route(cluster.address, token_of(2))).run()
+        assert (await cluster.stop())["missed_replies"] == 0
+
+
+async def test_a_late_worker_joins_a_run_in_progress(blobs):
+    async with cluster_of(small(blobs, rounds=ENDLESS, join_timeout=0.5)) as cluster:
+        cluster.start(range(6))
+        await cluster.more_rounds(3)
+        cluster.start([6])
+        await cluster.until(lambda: cluster.rounds.seats[6].aggregated > 10)
+        assert (await cluster.stop())["rejected_messages"] == 0
+
+
+async def test_grace_leaves_a_staller_behind_where_the_timeout_would_not(blobs):
+    table = small(blobs, attack={"name": "stall", "seconds": 0.5}, rounds=ENDLESS, grace=0.01, round_timeout=1000)
+    async with cluster_of(table) as cluster:
+        cluster.start(range(7))
+        await cluster.until(lambda: cluster.rounds.seats[6].aggregated >= 3)
+        summary = await cluster.stop()
+    assert summary["share_of_rounds"][6] < 0.5 and summary["rejected_messages"] == 0
+
+
+def test_a_servers_own_grace():
+    assert [adaptive_grace(seconds) for seconds in (0.01, 2)] == [1, 6]
+
+
+async def test_below_its_quorum_the_run_waits_for_workers_to_come_back(blobs):
+    async with cluster_of(small(blobs, rounds=ENDLESS)) as cluster:
+        cluster.start(range(7))
+        await cluster.more_rounds(3)
+        for task in cluster.tasks.values():
+            task.cancel()
+        await cluster.until(lambda: not any(seat.connection for seat in cluster.rounds.seats))
+        cluster.start(range(7))
+        await cluster.more_rounds(10)
+        assert (await cluster.stop())["status"] == "interrupted"
+
+
+async def test_a_worker_in_a_long_step_outlives_the_keepalive_and_a_frozen_one_does_not(blobs):
+    timing = Timing(ping_every=0.2, ping_timeout=1.0)
+    async with cluster_of(small(blobs, rounds=ENDLESS), timing) as cluster, Proxy(cluster.server.port) as proxy:
+        cluster.start(range(6))
+        cluster.start([6], proxy.address)
+        await cluster.more_rounds(3)
+        seats = cluster.rounds.seats
+        connections = [seat.connection for seat in seats]
+        proxy.frozen = True
+        ctypes.PyDLL(None).sleep(3)  # Holds the GIL, as a long kernel does.
+        await cluster.more_rounds(3)
+        assert [seat.connection for seat in seats] == [*connections[:6], None]
+
+
+@linux_only
+async def test_a_worker_that_answers_without_reading_is_evicted():
+    table = quadratic(200_000, "byz-ef21", k=1, rounds=ENDLESS)
+    async with cluster_of(table) as cluster, raw_call(cluster.address, 3) as call:
+        cluster.start(range(3))
+        await call.write(cluster.hello(3))
+        seat, uplink = cluster.rounds.seats[3], cluster.training.experiment.context.uplink
+        await cluster.until(lambda: seat.asked)
+        zeros = 0 * cluster.rounds.half.x
+        with suppress(*STREAM_ENDED):
+            while seat.connection and seat.accepted < 500:
+                asked = seat.asked
+                change = {"encoding": "TOP_K", "data": uplink.encode(uplink.contract(zeros, 3, 0))}
+                reply = {"overwrite": True, "data": zeros.tobytes()} if asked.snapshot else change
+                await call.write(Up(reply={"round": asked.round, **reply}).SerializeToString())
+                await cluster.until(lambda asked=asked: not seat.connection or seat.asked not in (None, asked))
+        assert 8 <= seat.accepted < 500 and cluster.rounds.rejected == 0
+        await cluster.more_rounds(3)
+
+
+async def test_stallers_inside_long_replies_hold_up_nobody_and_are_evicted(monkeypatch):
+    monkeypatch.setattr(service, "_STAGING_BYTES", 0)
+    table = quadratic(600_000, rounds=3, workers=7, defense={"tolerate": 2}, round_timeout=1000)
+    async with cluster_of(table, Timing(chunk=2)) as cluster, AsyncExitStack() as stack:
+        calls = [await stack.enter_async_context(raw_call(cluster.address, worker)) for worker in (5, 6)]
+        for call in calls:
+            await call.write(cluster.hello(5))
+        cluster.start(range(5))
+        await cluster.until(lambda: cluster.rounds.is_open)
+        for call in calls:
+            head = {"overwrite": True, "data": bytes(1 << 20), "remaining": 2_400_000 - (1 << 20)}
+            await call.write(Up(reply=head).SerializeToString())
+        assert (await cluster.done)["share_of_rounds"] == [1] * 5 + [0] * 2
+
+
+@pytest.mark.parametrize("frame", [b"", b"\xff", Up(chunk=b"x").SerializeToString(), bytes(1 << 21), None], ids=range(5))
+async def test_a_stream_that_does_not_start_with_a_hello_is_ended(blobs, frame):
+    async with cluster_of(small(blobs), Timing(hello=1, farewell=0.2)) as cluster, raw_call(cluster.address, 0) as call:
+        with suppress(*STREAM_ENDED):
+            if frame is not None:
+                await call.write(frame)
+            while answer := await call.read():
+                assert Down.FromString(answer).HasField("stop")
+        assert not cluster.rounds.seats[0].connection
+        cluster.start(range(7))
+        assert (await cluster.done)["missed_replies"] == 0
+
+
+async def test_a_flood_of_streams_holds_few_of_them_open_and_stops_nobody(blobs):
+    async with cluster_of(small(blobs, rounds=ENDLESS, grace=0.05)) as cluster, AsyncExitStack() as stack:
+        cluster.start(range(6))
+        calls = []
+        for _ in range(100):
+            calls.append(await stack.enter_async_context(raw_call(cluster.address, 6)))
+            with suppress(*STREAM_ENDED):
+                await calls[-1].write(cluster.hello(6))
+        await cluster.until(lambda: sum(not call.done() for call in calls) <= 3)
+        await cluster.more_rounds(20)
+
+
+async def test_a_flooder_is_evicted_after_a_few_messages(blobs):
+    async with cluster_of(small(blobs, rounds=ENDLESS)) as cluster:
+        cluster.start(range(6))
+        cluster.start([6], attack=ATTACKS.parse({"name": "flood", "copies": 10**9}))
+        await cluster.more_rounds(100)
+        assert 8 <= cluster.rounds.rejected <= 9 * cluster.rounds.seats[6].resync.strikes + 9
+
+
+async def test_a_second_server_cannot_share_the_port(blobs):
+    async with cluster_of(small(blobs)) as cluster:
+        with pytest.raises(InputError, match="the port is in use"):
+            Server(cluster.training.experiment, cluster.address, Gate(7, None))
+
+
+async def test_proxy_variables_do_not_capture_the_workers(blobs, monkeypatch):
+    async with cluster_of(small(blobs)) as cluster, Proxy(cluster.server.port) as trap:
+        for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("grpc_proxy", f"http://{trap.address}")
+        cluster.start(range(7))
+        assert (await cluster.done)["status"] == "finished" and trap.up == 0

@@ -1,0 +1,108 @@
+"""A real gRPC server inside the test's own event loop, with real or hand-driven workers."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+
+import grpc
+
+from byzwire.common.wire import transport
+from byzwire.server.admission import Gate
+from byzwire.server.network import Server
+from byzwire.worker.client import Client, Route
+from byzwire.worker.participant import Participant, host
+from support.rig import training_of
+
+
+def token_of(worker):
+    return f"token{worker}"
+
+
+class Cluster:
+    def __init__(self, training, server, timing):
+        self.training, self.server, self.rounds = training, server, training.rounds
+        self.address = f"127.0.0.1:{server.port}"
+        self.timing = timing
+        self.participants, self.tasks = {}, {}
+        self.done = asyncio.create_task(server.run(training))
+
+    def start(self, ids, address=None, attack=None):
+        for participant in host(self.training.experiment, list(ids), lambda _: None, attack):
+            worker = participant.worker
+            route = Route(address or self.address, token_of(worker), timing=self.timing)
+            self.participants[worker] = participant
+            self.tasks[worker] = asyncio.create_task(Client(participant, route).run())
+
+    def hello(self, worker):
+        return Participant(self.training.experiment, worker).hello()
+
+    async def until(self, condition):
+        async with asyncio.timeout(120):
+            while not condition():  # noqa: ASYNC110
+                await asyncio.sleep(0.002)
+
+    async def more_rounds(self, count):
+        target = self.rounds.round + count
+        await self.until(lambda: self.rounds.round >= target)
+
+    async def stop(self):
+        self.server.interrupt()
+        return await self.done
+
+
+@asynccontextmanager
+async def cluster_of(table, timing=None, token=token_of, watcher=None):
+    timing = timing or transport.Timing()
+    with training_of(table, watcher) as training:
+        server = Server(training.experiment, "127.0.0.1:0", Gate(len(training.rounds.seats), token), timing=timing)
+        cluster = Cluster(training, server, timing)
+        try:
+            yield cluster
+        finally:
+            for task in (cluster.done, *cluster.tasks.values()):
+                task.cancel()
+            await asyncio.gather(cluster.done, *cluster.tasks.values(), return_exceptions=True)
+
+
+@asynccontextmanager
+async def raw_call(address, worker, token=None, options=()):
+    """A stream on a connection of its own, on which the test writes whatever it likes."""
+    options = [*transport.worker_options(transport.Timing(), 1 << 20), *options]
+    metadata = [(transport.WORKER_KEY, str(worker))]
+    if token != "":
+        metadata.append((transport.TOKEN_KEY, f"Bearer {token or token_of(worker)}"))
+    async with grpc.aio.insecure_channel(address, options) as channel:
+        yield channel.stream_stream(f"/{transport.SERVICE}/{transport.METHOD}")(metadata=tuple(metadata))
+
+
+STREAM_ENDED = (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
+
+
+class Proxy:
+    """Forwards loopback connections and counts their bytes. Once frozen, it lets nothing more through."""
+
+    def __init__(self, port):
+        self.port, self.up, self.down, self.frozen = port, 0, 0, False
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._connect, "127.0.0.1", 0)
+        self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+
+    async def _connect(self, reader, writer):
+        with suppress(OSError, asyncio.CancelledError):
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.port)
+            await asyncio.gather(self._pump(reader, far_writer, "up"), self._pump(far_reader, writer, "down"))
+        writer.close()
+
+    async def _pump(self, reader, writer, direction):
+        try:
+            while data := await reader.read(1 << 16):
+                if not self.frozen:
+                    setattr(self, direction, getattr(self, direction) + len(data))
+                    writer.write(data)
+                    await writer.drain()
+        finally:
+            writer.close()

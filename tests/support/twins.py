@@ -1,0 +1,79 @@
+"""Plain Python and NumPy versions of the random streams, Top-K and the rules. They import nothing of byzwire."""
+
+import hashlib
+import struct
+
+import numpy as np
+
+UPLINK, DOWNLINK, MINIBATCH, SPLIT, HOLDOUT, MODEL, COIN, AGGREGATION = range(1, 9)
+
+
+def key(seed, purpose, worker=0, round=0):
+    digest = hashlib.blake2b(struct.pack("<QIII", seed, purpose, worker, round), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
+
+
+def word(key, counter):
+    z = (key + (counter + 1) * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31
+
+
+def uniform(key, count):
+    return np.array([(word(key, counter) >> 11) / 2**53 for counter in range(count)])
+
+
+def subset(key, size, count):
+    chosen = set()
+    for counter, top in enumerate(range(size - count, size)):
+        pick = word(key, counter) % (top + 1)
+        chosen.add(top if pick in chosen else pick)
+    return sorted(chosen)
+
+
+def permutation(key, size):
+    return np.argsort(uniform(key, size), kind="stable")
+
+
+def top_k(vector, k):
+    return np.sort(np.argsort(-np.abs(vector), kind="stable")[:k])
+
+
+def rice(indices, size):
+    count = len(indices)
+    width = min(range(32), key=lambda r: count * (r + 1) + ((size - count) >> r))
+    gaps = [int(gap) for gap in np.diff([-1, *indices]) - 1]
+    bits = [gap >> place & 1 for gap in gaps for place in range(width)]
+    bits += [bit for gap in gaps for bit in [0] * (gap >> width) + [1]]
+    return np.packbits(bits, bitorder="little").tobytes()
+
+
+def distances(rows):
+    return np.square(rows[:, None] - rows[None]).sum(axis=2)
+
+
+def trimmed_mean(rows, f):
+    return np.sort(rows, axis=0)[f : len(rows) - f].mean(axis=0)
+
+
+def krum(rows, f):
+    scores = [sum(sorted(np.delete(row, i))[: len(rows) - f - 2]) for i, row in enumerate(distances(rows))]
+    return rows[np.argmin(scores)]
+
+
+def nnm(rows, f):
+    return np.array([rows[np.argsort(row, kind="stable")[: len(rows) - f]].mean(axis=0) for row in distances(rows)])
+
+
+def bucketing(rows, order, size=2):
+    return np.array([rows[order[start : start + size]].mean(axis=0) for start in range(0, len(rows), size)])
+
+
+def distance_to_geometric_median(rows, point):
+    """How far `point` is from optimal: the least norm of a subgradient of the mean distance to the rows."""
+    offsets = rows - point
+    lengths = np.linalg.norm(offsets, axis=1)
+    on = lengths <= 1e-5 * np.median(lengths)
+    pull = np.linalg.norm((offsets[~on] / lengths[~on, None]).sum(axis=0))
+    return max(0, pull - on.sum()) / len(rows)

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+import byzwire
+from byzwire import InputError
+from byzwire.worker.attacks import ATTACKS
+from byzwire.worker.participant import host
+from support import twins
+from support.experiments import METHODS, PROTOCOL_ATTACKS, make_blobs, prepare, small, write_libsvm
+from support.rig import rig_of
+
+GOALS = {
+    "alie": lambda rows, z: rows.mean(axis=0) - z * rows.std(axis=0, ddof=1),
+    "ipm": lambda rows, z: -z * rows.mean(axis=0),
+}
+
+
+@pytest.mark.parametrize("attack", GOALS)
+@pytest.mark.parametrize("method", METHODS)
+def test_with_accept_dense_the_rows_on_the_server_equal_the_formulas(blobs, method, attack):
+    table = small(blobs, method, {"name": attack, "z": 2.5}, defense={"tolerate": 2, "accept_dense": True})
+    with rig_of(table | {"precision": "float64"}) as rig:
+        for _ in range(15):
+            rig.play()
+            rows = rig.rounds.half.rows
+            np.testing.assert_allclose(rows[5:], [GOALS[attack](rows[:5], 2.5)] * 2, atol=1e-14)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_otherwise_an_attacker_sends_the_best_legal_message(blobs, method):
+    table = small(blobs, method, "alie", precision="float64")
+    if "p" in table["method"]:
+        table["method"]["p"] = 1e-9
+    with rig_of(table) as rig:
+        rig.play()
+        server = rig.rounds.half
+        for round in range(1, 10):
+            expected = (server.g if method == "byz-vr-marina" else server.rows[6]).copy()
+            rig.play()
+            goal = GOALS["alie"](server.rows[:5], 1.5)
+            drawn = twins.subset(twins.key(3, twins.UPLINK, 6, round), 13, 3)
+            kept = twins.top_k(goal - expected, 3) if "ef21" in method else drawn
+            expected[kept] = goal[kept]
+            np.testing.assert_allclose(server.rows[6], expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_a_bit_flippers_row_is_minus_its_honest_one(blobs, method):
+    with rig_of(small(blobs, method, "bit-flip")) as rig:
+        rig.play(rounds=15)
+        np.testing.assert_array_equal(rig.rounds.half.rows[6], -rig.participants[6].half.g)
+
+
+def test_a_label_flipper_trains_on_all_rows_with_the_classes_reversed(tmp_path):
+    features, labels = make_blobs(classes=3)
+    paths = [write_libsvm(tmp_path / str(n), features, y) for n, y in enumerate([labels, 2 - labels])]
+    model = {"kind": "softmax", "init": 0.1}
+    flipped = prepare(small(paths[1], model=model))
+    with rig_of(small(paths[0], attack="label-flip", model=model)) as rig:
+        rig.play()
+        np.testing.assert_array_equal(rig.rounds.half.rows[6], flipped.task.loss(None).gradient(flipped.initial_model()))
+
+
+def test_alie_does_nothing_where_the_honest_workers_agree(blobs):
+    with rig_of(small(blobs, attack="alie", data={"train": blobs, "split": "shared"})) as rig:
+        rig.play(rounds=10)
+        np.testing.assert_allclose(rig.rounds.half.rows[6], rig.rounds.half.rows[0], atol=1e-7)
+
+
+@pytest.mark.parametrize("attack", ["alie", "ipm"])
+def test_omniscient_attacks_are_refused_on_private_data(blobs, attack):
+    experiment = prepare(small(None, data={"features": 12, "classes": 2}), blobs)
+    with pytest.raises(InputError, match="private"):
+        host(experiment, [0], lambda _: None, ATTACKS.parse(attack))
+
+
+@pytest.mark.parametrize("attack", PROTOCOL_ATTACKS)
+@pytest.mark.parametrize("method", METHODS)
+def test_protocol_attacks_are_counted_and_do_no_harm(blobs, method, attack):
+    table = small(blobs, method, attack, rounds=200, data={"train": blobs, "split": "shared"})
+    attacked, clean = (byzwire.run(t, simulate=True).summary for t in (table, table | {"attackers": []}))
+    assert attacked["status"] == "finished" and attacked["loss"] == pytest.approx(clean["loss"], abs=0.02)
+    assert attacked["missed_replies"] > 0 and (attacked["rejected_messages"] > 0) == (attack != "stall")
+    assert attacked["share_of_rounds"][:5] == [1] * 5
+
+
+def test_the_mean_has_no_guarantee_and_the_run_says_so(blobs, caplog):
+    summary = byzwire.run(small(blobs, attack="huge", defense={"chain": "mean"}, workers=6, attackers={"attack": "huge"}), simulate=True).summary
+    assert summary["status"] == "diverged" and "no guarantee" in caplog.text
+
+
+def test_so_does_a_run_with_more_attackers_than_it_tolerates(blobs, caplog):
+    byzwire.run(small(blobs, attack="alie", defense={"tolerate": 1}), simulate=True)
+    assert "no guarantee: 2 attackers, and tolerate is 1" in caplog.text
