@@ -6,7 +6,7 @@ SOURCES := $(shell find app common proto server worker -type f -not -path '*/__p
 INSTALLED := .venv/installed-$(SOURCES)
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto/byzwire.proto
 
-.PHONY: install demo test lint proto bench
+.PHONY: install demo test drill lint proto bench
 
 install: $(INSTALLED)
 
@@ -21,6 +21,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q -n 2
+
+drill: install
+	$(BIN)/pip install -q atheris
+	$(BIN)/pytest -q -s --timeout 1200 tests/drills
 
 lint: install build/stubs
 	$(BIN)/ruff check .

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import resource
 import secrets
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -127,6 +128,10 @@ def _prepare(job: Job, *, local: bool) -> tuple[Experiment, Floats]:
 
 
 async def _conduct(server: "Server", training: Training) -> Summary:
+    with suppress(
+        ValueError, OSError
+    ):  # A connection takes two descriptors, and the soft limit is often 1024.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for number in SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, server.interrupt)
     return await server.run(training)

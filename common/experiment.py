@@ -48,7 +48,7 @@ class Experiment:
             data=section,
             method=self.method,
             defense=settings.defense.updated(tolerate=self.tolerate),
-            eval_every=settings.eval_every or max(1, settings.rounds // 100),
+            eval_every=settings.eval_every or min(100, max(1, settings.rounds // 100)),
             checkpoint_every=settings.checkpoint_every or min(1000, max(100, settings.rounds // 5)),
         )
         width = self.method.width(self.dim)

@@ -1,8 +1,9 @@
 """Writing a file so that a crash or a full disk leaves its old content or its new, and never a mixture."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -22,17 +23,16 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write to, which becomes `path` once it is safely on the disk."""
-    draft = path.with_name(".draft")
+    drafts = path.with_name(".draft")  # A folder, so that it also catches a writer's own temporary files.
     try:
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            yield draft
-            _sync(draft)
-            draft.replace(path)
+            drafts.mkdir(parents=True, exist_ok=True)
+            yield drafts / path.name
+            _sync(drafts / path.name)
+            (drafts / path.name).replace(path)
             _sync(path.parent)
     finally:
-        with suppress(OSError):
-            draft.unlink()
+        shutil.rmtree(drafts, ignore_errors=True)
 
 
 def _sync(path: Path) -> None:

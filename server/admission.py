@@ -4,6 +4,7 @@ import hmac
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from byzwire.common.component import settled
 from byzwire.common.errors import InputError
 from byzwire.common.wire.transport import TOKEN_KEY, WORKER_KEY
 
@@ -24,9 +25,17 @@ class Gate:
             return None
         if self._token is None:
             return int(claimed)
+        expected, offered = (
+            self._credential(int(claimed)),
+            headers.get(TOKEN_KEY, "").encode(errors="replace"),
+        )
+        return int(claimed) if expected and hmac.compare_digest(offered, expected) else None
+
+    def revoked(self) -> list[int]:
+        return [worker for worker in range(self._workers) if self._token and not self._credential(worker)]
+
+    def _credential(self, worker: int) -> bytes | None:
         try:
-            expected = f"Bearer {self._token(int(claimed))}"
+            return f"Bearer {settled(self._token)(worker)}".encode()
         except InputError:
             return None
-        offered = headers.get(TOKEN_KEY, "").encode(errors="replace")
-        return int(claimed) if hmac.compare_digest(offered, expected.encode()) else None

@@ -6,13 +6,13 @@ from itertools import chain, islice
 from byzwire.proto.byzwire_pb2 import Down
 
 MAX_ROUNDS = 4096
-_LEAST_BYTES = 1 << 20
+_SPARE_BYTES = 1 << 20
 
 
 class Backlog:
     def __init__(self, dense_bytes: int) -> None:
         # Past this size, a snapshot and its dense reply cost less than catching up.
-        self._limit = max(_LEAST_BYTES, 2 * dense_bytes)
+        self._limit = _SPARE_BYTES + 4 * dense_bytes
         self._entries: deque[tuple[int, list[bytes]]] = deque()
         self._bytes = 0
         self._newest = -1

@@ -6,11 +6,12 @@ import json
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from byzwire.common.arrays import Array
 from byzwire.common.checkpoints import Checkpoint, CheckpointStore
@@ -95,27 +96,25 @@ class RunFolder:
 
     def _cut_history(self) -> None:
         """Drop the rows that the run will write again, and any that a crash left half written."""
-        path, length = self.path / HISTORY, 0
+        path, start = self.path / HISTORY, self.checkpoint.round if self.checkpoint else 0
+
+        def stands(line: bytes) -> bool:
+            first = line.partition(b",")[0]
+            return line.endswith(b"\n") and (first == b"round" or (first.isdigit() and int(first) < start))
+
         with writing(path), suppress(FileNotFoundError), path.open("r+b") as file:
-            for number, line in enumerate(file if self.checkpoint else ()):
-                round = line.partition(b",")[0]
-                stale = (
-                    not round.isdigit() or int(round) >= self.checkpoint.round if self.checkpoint else True
-                )
-                if not line.endswith(b"\n") or (number and stale):
-                    break
-                length += len(line)
-            file.truncate(length)
+            file.truncate(sum(map(len, takewhile(stands, file))))
 
     def append_history(self, row: Mapping[str, float | None]) -> None:
         with writing(self.path / HISTORY), (self.path / HISTORY).open("a", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(
-                [row.values()] if file.tell() else [row, row.values()]
-            )
+            writer = csv.DictWriter(file, list(row), lineterminator="\n")
+            if not file.tell():
+                writer.writeheader()
+            writer.writerow(row)
 
     def write_model(self, tensors: dict[str, Array]) -> None:
         with replacing(self.path / MODEL) as draft:
-            save_file(tensors, draft, self._experiment.model_metadata())
+            draft.write_bytes(save(tensors, self._experiment.model_metadata()))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with replacing(self.path / SUMMARY) as draft:

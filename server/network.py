@@ -50,6 +50,7 @@ class Server:
         self._enough = settings.workers - experiment.tolerate
         self._loop = asyncio.get_running_loop()
         self._cutoff = math.inf
+        self._join_by = math.inf
         self._condition: Callable[[], bool] = bool
         self._woken = asyncio.Event()
         options = transport.server_options(self._timing, experiment.context.uplink.longest, settings.workers)
@@ -100,14 +101,19 @@ class Server:
         return training.report()
 
     async def _gather(self, training: Training, service: Service) -> None:
-        workers, seconds = self._settings.workers, self._settings.join_timeout
-        if training.status:
-            seconds = min(seconds, _SECONDS_TO_JOIN_FINISHED)
-        await self._until(
-            lambda: len(service.seated) == workers or self.interrupted, self._loop.time() + seconds
+        if revoked := self._gate.revoked():
+            log.warning("workers %s have no token here, so they cannot join", revoked)
+        expected = set(range(self._settings.workers)).difference(revoked)
+        seconds = self._settings.join_timeout
+        self._join_by = self._loop.time() + (
+            min(seconds, _SECONDS_TO_JOIN_FINISHED) if training.status else seconds
         )
-        if not training.status and not self.interrupted and len(service.seated) < workers:
-            absent = [worker for worker in range(workers) if worker not in service.seated]
+        await self._until(lambda: service.seated.keys() >= expected or self.interrupted, self._join_by)
+        if (
+            (absent := sorted(expected.difference(service.seated)))
+            and not training.status
+            and not self.interrupted
+        ):
             log.warning("workers %s did not join within join_timeout = %g s", absent, seconds)
 
     async def _collect(self, training: Training) -> None:
@@ -125,7 +131,7 @@ class Server:
             rounds.recall()
             return rounds.faulty() is not None or self.interrupted
 
-        deadline = self._loop.time() + self._settings.join_timeout
+        deadline = self._join_by if rounds.first else self._loop.time() + self._settings.join_timeout
         if not await self._until(quorate, min(deadline, self._loop.time() + 1)):
             log.warning(
                 "round %d is below its quorum, and waits for workers %s", rounds.round, rounds.missing()
@@ -134,14 +140,16 @@ class Server:
             await self._until(lambda: quorate() or not any(seat.asked for seat in rounds.seats), timeout)
 
     async def _see_off(self, training: Training, service: Service) -> None:
-        """Give the workers time to save their state and hang up. One that owes a reply gets only a moment."""
+        """Give the workers time to save their state and hang up. One that owes a reply gets less."""
         seats = training.rounds.seats
         self._cutoff = math.inf
         in_step = {seat.worker for seat in seats if seat.synced and seat.idle}
         await self._until(
             lambda: in_step.isdisjoint(service.seated), self._loop.time() + self._timing.farewell
         )
-        await self._until(lambda: not service.seated, self._loop.time() + 1)
+        if training.status in ("finished", "diverged"):  # Else it would go on looking for a server.
+            seconds = min(self._settings.round_timeout, _SECONDS_TO_FINISH_ROUND)
+            await self._until(lambda: not service.seated, self._loop.time() + seconds)
 
     async def _until(self, condition: Callable[[], bool], deadline: float) -> bool:
         self._condition = condition

@@ -14,7 +14,7 @@ from byzwire.common.arrays import Floats
 from byzwire.common.errors import ProtocolError
 from byzwire.common.experiment import Experiment
 from byzwire.common.methods.base import Broadcast
-from byzwire.common.settings.terms import differences
+from byzwire.common.settings.terms import disagreements
 from byzwire.common.streams import Streams
 from byzwire.common.wire import broadcasts, frames
 from byzwire.common.wire.message import Message
@@ -51,14 +51,14 @@ class Rounds:
 
     def check_hello(self, frame: bytes) -> Hello:
         up = frames.parse(Up, frame)
-        if not up.HasField("hello"):
+        if len(frame) > frames.HEADER_BYTES or not up.HasField("hello"):
             raise ProtocolError("the first message is not a Hello")
         if up.hello.version != frames.VERSION:
             raise ProtocolError(
                 f"the worker speaks protocol {up.hello.version} and the server {frames.VERSION}; "
                 "install the same byzwire on both"
             )
-        if found := differences(self._experiment.terms, up.hello.terms, "on the server", "on the worker"):
+        if found := disagreements(self._experiment.terms, up.hello.terms):
             raise ProtocolError(f"the settings differ: {found}")
         return up.hello
 
@@ -143,7 +143,9 @@ class Rounds:
                 *(self.round, self.missing(), faulty),
             )
         present = np.array(sorted(self.fresh), np.int64)
-        self.half.step(self._experiment.chain(self.half.rows, present, faulty, self._secret, self.round))
+        aggregate = self._experiment.chain(self.half.rows, present, faulty, self._secret, self.round)
+        with np.errstate(over="ignore", invalid="ignore"):  # Divergence is reported from the model.
+            self.half.step(aggregate)
         for worker in self.awaited:
             log.warning("worker %d missed the deadline of round %d", worker, self.round)
             self.seats[worker].waiting.strike(self.round)

@@ -15,6 +15,7 @@ from byzwire.server.stream import Context, Stream
 from byzwire.server.training import Training
 
 _STAGING_BYTES = 64 << 20
+_PARTING_FRAMES = 64
 _FREE_CALLS = 3  # An id that calls more often than this is made to wait, twice as long each time.
 _LONGEST_PAUSE = 2.0
 _CALM_SECONDS = 30.0
@@ -60,8 +61,9 @@ class Service:
         try:
             if await self._admit(worker, stream):
                 await self._listen(worker, stream)
-            while self._leaving.get(worker) is stream and await stream.read() is not None:
-                pass  # A dismissed worker hangs up once it has read why, or is evicted.
+            for _ in range(_PARTING_FRAMES):  # A dismissed worker hangs up once it has read why.
+                if self._leaving.get(worker) is not stream or await stream.read() is None:
+                    break
         finally:
             writer.cancel()
             if self.seated.get(worker) is stream and not self._farewell:
@@ -110,6 +112,8 @@ class Service:
             self._dismiss(worker, stream, _stop(Down.FromString(self._farewell).stop.reason))
             return False
         if stale := self.seated.get(worker):
+            if self._rounds.seats[worker].assembly:
+                stale.evict()  # Or one id could hold two staging slots.
             self._dismiss(
                 worker, stale, _stop(Stop.REPLACED, f"another process has connected as worker {worker}")
             )

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import stat
 import struct
 import sys
 import threading
@@ -35,14 +36,14 @@ class Tap:
         wanted = _endpoint(host, int(peer_port))
         for name in reversed(os.listdir("/proc/self/fd")):  # noqa: PTH208
             try:
-                descriptor = os.dup(int(name))
-            except OSError:
-                continue
-            try:
+                # Sockets only: closing a duplicate of any other file would drop the locks on it.
+                if not stat.S_ISSOCK(os.fstat(int(name)).st_mode):
+                    continue
                 # The type is given as non-blocking so that Python leaves gRPC's flags as they are.
-                duplicate = socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=descriptor)
+                duplicate = socket.socket(
+                    type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=os.dup(int(name))
+                )
             except OSError:
-                os.close(descriptor)
                 continue
             with suppress(OSError):
                 internet = duplicate.family in (socket.AF_INET, socket.AF_INET6)

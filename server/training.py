@@ -145,7 +145,8 @@ class Training:
     def _evaluate(self) -> None:
         rounds = self.rounds
         self._evaluated_round = rounds.round
-        scores = asdict(self.experiment.task.evaluate(rounds.half.x))
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = asdict(self.experiment.task.evaluate(rounds.half.x))
         self.scores = {name: v if v is not None and math.isfinite(v) else None for name, v in scores.items()}
         flows = self.meters.bytes()
         row = {

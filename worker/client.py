@@ -41,12 +41,14 @@ class Client:
         """Take part until the run is over, or until the connection is lost and `reconnect` is False."""
         worker, route, clock = self._participant.worker, self._route, asyncio.get_running_loop().time
         heard, pause, reported = clock(), _FIRST_PAUSE, False
+        hello = self._participant.hello()
         while True:
-            cause = await self._converse()
+            cause = await self._converse(hello)
             if self._is_over() or not self.reconnect:
                 return
             if self.connected:
                 self.connected, heard, pause, reported = False, clock(), _FIRST_PAUSE, False
+                hello = self._participant.hello()
             elif clock() - heard > route.patience:
                 raise RunError(
                     f"worker {worker} gave up on {route.address} after {route.patience:g} s: {cause}"
@@ -65,10 +67,9 @@ class Client:
             raise RunError(stop.detail)
         return stop is not None and stop.reason == Stop.OVER
 
-    async def _converse(self) -> str:
+    async def _converse(self, hello: bytes) -> str:
         """One connection, from start to end. Returns why it ended."""
         participant, route = self._participant, self._route
-        participant.stop = None
         inbox = broadcasts.Inbox(participant.experiment.context)
         metadata = [(transport.WORKER_KEY, str(participant.worker))]
         if route.token:
@@ -79,7 +80,7 @@ class Client:
             )
             call = method(metadata=tuple(metadata))
             try:
-                await call.write(participant.hello())
+                await call.write(hello)
                 while not participant.stop and isinstance(frame := await call.read(), bytes):
                     self.connected = True
                     if event := inbox.feed(frame):
@@ -93,8 +94,9 @@ class Client:
                 if await call.code() == grpc.StatusCode.UNAUTHENTICATED:
                     problem = await call.details()
                     raise InputError(f"the server refused worker {participant.worker}: {problem}") from None
-                hint = "" if route.certificate else " (a server with keys takes no plaintext)"
-                return f"{await call.details()}{hint}"
+                cause = await call.details()
+                hung_up = not route.certificate and not self.connected and "refused" not in cause
+                return cause + " (a server with keys takes no plaintext)" * hung_up
         return "the server closed the stream"
 
     def _channel(self) -> grpc.aio.Channel:

@@ -104,7 +104,7 @@ def _diagnose(text: str) -> str:
     if ":" not in text and pairs:
         return "no index:value pairs; the file must be in LIBSVM format, like `1 3:0.5 7:2`"
     if not re.fullmatch(_NUMBER, label, re.ASCII | re.I):
-        return f"the label {label[:40]!r} is not a finite number; a row reads like `1 3:0.5 7:2`, and a comment starts with #"
+        return f"the label {label[:40]!r} is not a finite number; give one, or start a comment with #"
     pair = next((p for p in pairs if not re.fullmatch(rf"(\d+|qid):{_NUMBER}", p, re.ASCII | re.I)), text)
     if ":" not in pair and "," in text:
         return f"{pair[:40]!r} follows a comma; give one label per row, and write decimals with a point"

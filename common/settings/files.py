@@ -1,7 +1,9 @@
 """Reading an experiment from TOML or a dict, with overrides, into Settings or one clear error."""
 
+import math
 import tomllib
 from collections.abc import Iterable, Mapping
+from datetime import date, time
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,10 @@ def load(experiment: Description, attacks: Table[Any], overrides: Iterable[str] 
     else:
         table, folder, where = read_toml(Path(experiment)), Path(experiment).parent, f"{experiment}: "
     try:
-        table = plain(table)
+        try:
+            table = plain(table)
+        except InputError as error:
+            raise InputError(f"{where}{error}") from None
         for override in overrides:
             _override(table, override)
         return Settings.model_validate(table, context={"folder": folder, "attacks": attacks})
@@ -51,13 +56,18 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def parse_value(text: str) -> Any:
-    """A value from the command line: TOML if it is that, and otherwise a bare word."""
+    """A value from the command line: TOML if it is that, and otherwise a bare word.
+
+    No setting takes a date or NaN, so those are words too, and `nan` names the attack.
+    """
     try:
-        return plain(tomllib.loads(f"value = {text}")["value"])
+        value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError as error:
         if text.startswith(("[", "{")):
             raise InputError(f"{text}: not a TOML value ({error}); put names in double quotes") from None
         return text
+    is_word = isinstance(value, date | time) or (isinstance(value, float) and not math.isfinite(value))
+    return text if is_word else plain(value)
 
 
 def parse_component(text: str, table: Table[Part], option: str) -> Part:

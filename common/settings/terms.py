@@ -42,12 +42,18 @@ def of_handshake(run: Terms, dim: int, attackers: int) -> Terms:
     return terms | {"dim": str(dim), "attackers": str(attackers)}
 
 
-def differences(ours: Mapping[str, str], theirs: Mapping[str, str], us: str, them: str) -> str:
-    """Name the keys that differ, or return "". `theirs` may come from the network.
+def disagreements(server: Mapping[str, str], worker: Mapping[str, str]) -> str:
+    """Where one side has no shared training file, how the other splits its file does not matter."""
+    if "data.train" not in server or "data.train" not in worker:
+        server, worker = (
+            {key: value for key, value in terms.items() if not key.startswith(_SHARED_DATA_ONLY)}
+            for terms in (server, worker)
+        )
+    return differences(server, worker, "on the server", "on the worker")
 
-    Where one side has no shared training file, how the other splits its file does not matter.
-    """
-    shared = "data.train" in ours and "data.train" in theirs
+
+def differences(ours: Mapping[str, str], theirs: Mapping[str, str], us: str, them: str) -> str:
+    """Name the keys that differ, or return "". `theirs` may come from the network."""
 
     def show(terms: Mapping[str, str], key: str) -> str:
         return _printable(terms.get(key, "not set"))
@@ -55,7 +61,7 @@ def differences(ours: Mapping[str, str], theirs: Mapping[str, str], us: str, the
     found = [
         f"{_printable(key)} is {show(ours, key)} {us} and {show(theirs, key)} {them}"
         for key in [*ours, *sorted(set(theirs) - set(ours))]
-        if ours.get(key) != theirs.get(key) and (shared or not key.startswith(_SHARED_DATA_ONLY))
+        if ours.get(key) != theirs.get(key)
     ]
     return "; ".join(found[:8]) + (f"; and {len(found) - 8} more" if len(found) > 8 else "")
 

@@ -9,6 +9,7 @@ from byzwire.proto.byzwire_pb2 import Broadcast, Down, Reply, Up
 
 VERSION = 1
 CHUNK_BYTES = 1 << 20
+HEADER_BYTES = 16 << 10  # Room for the fields around a vector, or for a Hello.
 
 Envelope = TypeVar("Envelope", Up, Down)
 Head = TypeVar("Head", Reply, Broadcast)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from byzwire.common.errors import InputError
-from byzwire.common.wire.frames import CHUNK_BYTES
+from byzwire.common.wire.frames import CHUNK_BYTES, HEADER_BYTES
 from byzwire.proto.byzwire_pb2 import DESCRIPTOR
 
 _METHOD = DESCRIPTOR.services_by_name["Training"].methods_by_name["Exchange"]
@@ -12,8 +12,6 @@ SERVICE = _METHOD.containing_service.full_name
 METHOD = _METHOD.name
 WORKER_KEY = "byzwire-worker"
 TOKEN_KEY = "authorization"
-
-_ENVELOPE_BYTES = 16 << 10  # Room for the fields around a vector, and for a Hello.
 
 Options = list[tuple[str, int]]
 
@@ -31,7 +29,7 @@ class Timing:
 
 def _common(timing: Timing, longest_vector: int) -> Options:
     return [
-        ("grpc.max_receive_message_length", min(longest_vector, CHUNK_BYTES) + _ENVELOPE_BYTES),
+        ("grpc.max_receive_message_length", min(longest_vector, CHUNK_BYTES) + HEADER_BYTES),
         ("grpc.compression_enabled_algorithms_bitset", 1),
         ("grpc.keepalive_time_ms", int(1000 * timing.ping_every)),
         ("grpc.keepalive_timeout_ms", int(1000 * timing.ping_timeout)),

@@ -33,7 +33,10 @@ def test_so_do_the_protocol_attacks_that_need_no_clock(blobs, attack):
 
 def test_so_do_float64_and_dense_attackers(blobs):
     defense = {"tolerate": 2, "chain": "geometric-median", "accept_dense": True}
-    assert assert_same_run(small(blobs, "byz-vr-marina", "alie", precision="float64", defense=defense))["rounds"] == 30
+    assert (
+        assert_same_run(small(blobs, "byz-vr-marina", "alie", precision="float64", defense=defense))["rounds"]
+        == 30
+    )
 
 
 def test_a_model_of_five_million_parameters_crosses_the_network():
@@ -77,7 +80,9 @@ def test_aggregate_takes_any_real_array():
 
 def test_the_seed_drives_the_buckets():
     rows = np.random.default_rng(0).normal(size=(16, 5))
-    results = [byzwire.aggregate(rows, ["bucketing", "median"], tolerate=3, seed=seed).tolist() for seed in (0, 0, 1)]
+    results = [
+        byzwire.aggregate(rows, ["bucketing", "median"], tolerate=3, seed=seed).tolist() for seed in (0, 0, 1)
+    ]
     assert results[0] == results[1] != results[2]
 
 

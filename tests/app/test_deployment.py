@@ -31,7 +31,9 @@ def test_keys_are_private_and_never_replaced(processes, blobs, tmp_path):
     processes.start("keys", file, "--out", "keys", "--host", "ps.example", "--host", "192.0.2.1").succeed()
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "keys").iterdir()}
     del modes["server.crt"]
-    assert modes == dict.fromkeys(["server.key", "server.secret", *(f"worker-{n}.token" for n in range(7))], 0o600)
+    assert modes == dict.fromkeys(
+        ["server.key", "server.secret", *(f"worker-{n}.token" for n in range(7))], 0o600
+    )
     assert "already holds" in processes.refused("keys", file, "--out", "keys")
     assert "no port" in processes.refused("keys", file, "--out", "other", "--host", "ps.example:7700")
 
@@ -64,7 +66,11 @@ def test_tls_and_tokens(processes, blobs, tmp_path):
     (tmp_path / "stolen").mkdir()
     shutil.copy(keys / "server.crt", tmp_path / "stolen")
     shutil.copy(keys / "worker-1.token", tmp_path / "stolen/worker-0.token")
-    secrets = [path.read_text().splitlines()[-2 if path.suffix == ".key" else 0] for path in keys.iterdir() if path.suffix != ".crt"]
+    secrets = [
+        path.read_text().splitlines()[-2 if path.suffix == ".key" else 0]
+        for path in keys.iterdir()
+        if path.suffix != ".crt"
+    ]
 
     server, address = processes.server(file, "--keys", keys, "--metrics", metrics)
     processes.worker(file, address, range(6), "--keys", keys)
@@ -99,7 +105,12 @@ def test_private_shards_with_a_server_that_has_no_data(processes, tmp_path):
     file, address, workers = write_toml(tmp_path / "x.toml", table), free_address(), []
     for worker, rows in enumerate(shards):
         shard = write_libsvm(tmp_path / f"shard{worker}", features[list(rows)], labels[list(rows)])
-        env = {"BYZWIRE_SERVER": address, "BYZWIRE_ID": str(worker), "BYZWIRE_DATA": str(shard), "BYZWIRE_INSECURE": "1"}
+        env = {
+            "BYZWIRE_SERVER": address,
+            "BYZWIRE_ID": str(worker),
+            "BYZWIRE_DATA": str(shard),
+            "BYZWIRE_INSECURE": "1",
+        }
         workers.append(processes.start("worker", file, env=env))
     empty = workers.pop()
     assert empty.wait() == 2 and "shard3: the file holds no rows" in empty.output
@@ -115,8 +126,10 @@ def test_private_shards_with_a_server_that_has_no_data(processes, tmp_path):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_killed_workers_rejoin_and_the_mirror_rule_holds(processes, blobs, tmp_path, method):
-    """Three die; one of them comes back first as a sender of NaN, and one first as a staller."""
-    table = small(blobs, method, workers=10, defense={"tolerate": 3}, grace=0.1, **ENDLESS | {"checkpoint_every": 10**6})
+    """Three die. One is rejected on its way back, and then all three are frozen for a while, and so late."""
+    table = small(
+        blobs, method, workers=10, defense={"tolerate": 3}, grace=0.1, **ENDLESS | {"checkpoint_every": 10**6}
+    )
     file, out, metrics = write_toml(tmp_path / "x.toml", table), tmp_path / "out", free_address()
     server, address = processes.server(file, "--insecure", "--metrics", metrics)
     options = ("--insecure", "--state", "state")
@@ -125,13 +138,20 @@ def test_killed_workers_rejoin_and_the_mirror_rule_holds(processes, blobs, tmp_p
     until(lambda: rounds_done(out) >= 10)
     victims.kill()
     liar = processes.worker(file, address, [7], *options, "--attack", "nan")
-    slow = processes.worker(file, address, [8], *options, "--attack", '{name = "stall", seconds = 0.3}')
     server.expect("worker 7 was rejected")
     liar.kill()
-    before = {worker: rounds_of(metrics, worker) for worker in (7, 8, 9)}
-    processes.worker(file, address, [7, 9], *options)
-    until(lambda: all(rounds_of(metrics, worker) > count + 3 for worker, count in before.items()))
-    assert "worker 8 missed the deadline" in server.output and slow.popen.poll() is None
+
+    def contribute(ids):
+        before = {worker: rounds_of(metrics, worker) for worker in ids}
+        until(lambda: all(rounds_of(metrics, worker) > count + 50 for worker, count in before.items()))
+
+    restarted = processes.worker(file, address, [7, 8, 9], *options)
+    contribute([7, 8, 9])
+    restarted.popen.send_signal(signal.SIGSTOP)
+    contribute([0])
+    restarted.popen.send_signal(signal.SIGCONT)
+    contribute([7, 8, 9])
+    assert "missed the deadline" in server.output
     server.popen.terminate()
     assert server.wait() == 130
 
@@ -144,10 +164,17 @@ def test_killed_workers_rejoin_and_the_mirror_rule_holds(processes, blobs, tmp_p
     assert checked == set(range(10))
 
 
-def test_below_its_quorum_the_server_stops_with_a_checkpoint_and_names_the_missing(processes, blobs, tmp_path):
-    file, out = write_toml(tmp_path / "x.toml", small(blobs, **ENDLESS | {"checkpoint_every": 10**6})), tmp_path / "out"
+def test_below_its_quorum_the_server_stops_with_a_checkpoint_and_names_the_missing(
+    processes, blobs, tmp_path
+):
+    file, out = (
+        write_toml(tmp_path / "x.toml", small(blobs, **ENDLESS | {"checkpoint_every": 10**6})),
+        tmp_path / "out",
+    )
     address = free_address()
-    survivors, victims = (processes.worker(file, address, ids, "--insecure") for ids in (range(4), range(4, 7)))
+    survivors, victims = (
+        processes.worker(file, address, ids, "--insecure") for ids in (range(4), range(4, 7))
+    )
     for process in (survivors, victims):
         process.expect("waits for the server")
     server, _ = processes.server(file, "--insecure", "--set", "join_timeout=3", listen=address)
@@ -156,7 +183,9 @@ def test_below_its_quorum_the_server_stops_with_a_checkpoint_and_names_the_missi
     assert server.wait() == 1 and "missing: 4, 5, 6" in server.output
     done = summary_in(out)["rounds"]
     processes.worker(file, address, range(4, 7), "--insecure")
-    server, _ = processes.server(file, "--insecure", "--resume", "--set", f"rounds={done + 20}", listen=address)
+    server, _ = processes.server(
+        file, "--insecure", "--resume", "--set", f"rounds={done + 20}", listen=address
+    )
     assert f"resuming from round {done}" in server.succeed()
     assert "so it resyncs" in survivors.succeed()
 
@@ -168,7 +197,10 @@ def test_separate_processes_resume_bit_for_bit(processes, blobs, tmp_path, endin
     server, address = processes.server(file, "--insecure")
 
     def start_workers():
-        return [processes.worker(file, address, ids, "--insecure", "--state", "state") for ids in (range(5), [5, 6])]
+        return [
+            processes.worker(file, address, ids, "--insecure", "--state", "state")
+            for ids in (range(5), [5, 6])
+        ]
 
     workers = start_workers()
     until(lambda: rounds_done(out) >= 50)

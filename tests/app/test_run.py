@@ -38,8 +38,13 @@ def test_the_demo(processes, tmp_path):
     [out] = (tmp_path / "runs").iterdir()
     summary = summary_in(out)
     assert summary["test_accuracy"] >= 0.93 and summary["share_of_rounds"] == [1] * 16
-    dense, mean = (next(line.split() for line in output.splitlines() if word in line) for word in ("dense (", "plain mean"))
-    assert float(mean[3].strip("%")) < 20 and float(dense[3]) * 1e6 > 10 * sum(summary["bytes"]["message"].values())
+    dense, mean = (
+        next(line.split() for line in output.splitlines() if word in line)
+        for word in ("dense (", "plain mean")
+    )
+    assert float(mean[3].strip("%")) < 20 and float(dense[3]) * 1e6 > 10 * sum(
+        summary["bytes"]["message"].values()
+    )
 
 
 def test_a_terminal_gets_a_progress_bar(blobs, tmp_path):
@@ -57,7 +62,9 @@ def test_a_terminal_gets_a_progress_bar(blobs, tmp_path):
 
 def test_overrides_reach_the_run(processes, blobs, tmp_path):
     file = write_toml(tmp_path / "x.toml", small(blobs))
-    processes.start("run", file, "--simulate", "--out", "out", "--set", "method.step=0.25", "--set", "rounds=3").succeed()
+    processes.start(
+        "run", file, "--simulate", "--out", "out", "--set", "method.step=0.25", "--set", "rounds=3"
+    ).succeed()
     assert tomllib.loads((tmp_path / "out/experiment.toml").read_text())["method"]["step"] == 0.25
     assert summary_in(tmp_path / "out")["rounds"] == 3
 
@@ -65,16 +72,26 @@ def test_overrides_reach_the_run(processes, blobs, tmp_path):
 def test_exit_status(processes, tmp_path):
     assert "absent.toml: cannot be read" in processes.refused("run", "absent.toml")
     assert "give --out" in processes.refused("run", "--resume")
-    diverging = processes.start("run", write_toml(tmp_path / "x.toml", quadratic(9)), "--set", "method.step=1e9")
+    diverging = processes.start(
+        "run", write_toml(tmp_path / "x.toml", quadratic(9)), "--set", "method.step=1e9"
+    )
     assert diverging.wait() == 1 and "blew up" in diverging.output
 
 
 @pytest.mark.parametrize(
     ("number", "group", "options"),
-    [(signal.SIGINT, True, []), (signal.SIGTERM, False, []), (signal.SIGTERM, True, []), (signal.SIGINT, True, ["--simulate"])],
+    [
+        (signal.SIGINT, True, []),
+        (signal.SIGTERM, False, []),
+        (signal.SIGTERM, True, []),
+        (signal.SIGINT, True, ["--simulate"]),
+    ],
 )
 def test_a_signal_checkpoints_first_and_leaves_no_process(processes, blobs, tmp_path, number, group, options):
-    table, out = small(blobs, "byz-dasha-page", "alie", **ENDLESS | {"checkpoint_every": 10**6}), tmp_path / "out"
+    table, out = (
+        small(blobs, "byz-dasha-page", "alie", **ENDLESS | {"checkpoint_every": 10**6}),
+        tmp_path / "out",
+    )
     run = processes.start("run", write_toml(tmp_path / "x.toml", table), "--out", out, *options)
     until(lambda: rounds_done(out) >= 10)
     children = psutil.Process(run.pid).children()
@@ -136,6 +153,10 @@ def test_a_write_that_the_system_refuses_is_one_clear_error(processes, tmp_path)
 
     run = processes.start("run", file, "--out", "out", "--resume", "--set", "rounds=4", preexec_fn=limit)
     assert run.wait() == 1 and "error: cannot write out/checkpoints/server/round-" in run.output
-    assert [path.name for path in (tmp_path / "out/checkpoints/server").iterdir()] == ["round-0000000002.safetensors"]
+    assert [path.name for path in (tmp_path / "out/checkpoints/server").iterdir()] == [
+        "round-0000000002.safetensors"
+    ]
     processes.start("run", file, "--out", "out", "--resume", "--set", "rounds=4").succeed()
-    assert same_model(model_in(tmp_path / "out"), byzwire.run(quadratic(500_000, rounds=4), simulate=True).model)
+    assert same_model(
+        model_in(tmp_path / "out"), byzwire.run(quadratic(500_000, rounds=4), simulate=True).model
+    )

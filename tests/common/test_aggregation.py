@@ -80,7 +80,8 @@ def test_the_geometric_median_matches_a_general_optimiser():
 
 @pytest.mark.parametrize("chain", ROBUST)
 @pytest.mark.parametrize(
-    ("dtype", "scale"), [(np.float32, 1e-30), (np.float32, 1), (np.float32, 1e25), (float, 1e-250), (float, 1), (float, 1e250)]
+    ("dtype", "scale"),
+    [(np.float32, 1e-30), (np.float32, 1), (np.float32, 1e25), (float, 1e-250), (float, 1), (float, 1e250)],
 )
 def test_the_largest_finite_rows_cannot_move_the_result_at_any_scale(chain, dtype, scale):
     honest = scale * (5 + table("plain", 15, 40, float))

@@ -106,7 +106,9 @@ def test_golden_index_code():
 def test_the_longest_index_code_is_close_to_the_entropy():
     for size in (2, 68, 650, 10**4, 10**6, 10**9):
         for count in {max(1, int(share * size)) for share in np.geomspace(1e-9, 0.5, 2000)}:
-            entropy = (math.lgamma(size + 1) - math.lgamma(count + 1) - math.lgamma(size - count + 1)) / math.log(2)
+            entropy = (
+                math.lgamma(size + 1) - math.lgamma(count + 1) - math.lgamma(size - count + 1)
+            ) / math.log(2)
             assert rice.longest(size, count) <= 1.12 * entropy / 8 + 2
 
 

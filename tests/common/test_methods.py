@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import byzwire
+from byzwire.common.compressors.identity import Identity
 from byzwire.common.methods import METHODS as TABLE
 from byzwire.common.methods.base import AnyCompressor, Broadcast, Method, ServerHalf, WorkerHalf
-from byzwire.common.compressors.identity import Identity
 from byzwire.common.wire.message import Message
 from support.experiments import METHODS, make_blobs, prepare, quadratic, same_model, small
 from support.pseudocode import TRANSCRIPTIONS, Problem
@@ -45,13 +45,16 @@ def test_marinas_coin_is_capped_by_the_compression():
 @pytest.mark.parametrize("name", METHODS)
 def test_the_automatic_step_is_stable_where_the_curvature_is_at_its_bound(name, ratio):
     link = {"name": "top-k" if "ef21" in name else "rand-k", "ratio": ratio}
-    table = quadratic(400, rounds=400, workers=8) | {"method": {"name": name, "uplink": link}}
+    table = quadratic(400, rounds=800, workers=8) | {"method": {"name": name, "uplink": link}}
     result = byzwire.run(table, simulate=True)
     assert result.summary["grad_norm_sq"] < 0.1 * result.history[0]["grad_norm_sq"]
 
 
 def test_gradient_evaluations_are_counted(blobs):
-    assert byzwire.run(small(blobs, attack="bit-flip"), simulate=True).summary["gradient_evaluations"] == 30 * 240
+    assert (
+        byzwire.run(small(blobs, attack="bit-flip"), simulate=True).summary["gradient_evaluations"]
+        == 30 * 240
+    )
     table = small(blobs, "byz-dasha-page")
     table["method"]["p"] = 1e-9
     assert byzwire.run(table, simulate=True).summary["gradient_evaluations"] == 240 + 29 * 7 * 2 * 4

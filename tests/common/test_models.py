@@ -7,7 +7,9 @@ import byzwire
 from byzwire.common.data.features import SparseRows
 from support.experiments import make_blobs, prepare, quadratic, small, write_blobs
 
-CASES = [(kind, classes, density) for kind, classes in [("logistic", 2), ("softmax", 4)] for density in (1, 0.2)]
+CASES = [
+    (kind, classes, density) for kind, classes in [("logistic", 2), ("softmax", 4)] for density in (1, 0.2)
+]
 
 
 def exact(path, model, **changes):
@@ -50,10 +52,13 @@ def test_training_with_the_automatic_step_reaches_scikit_learns_optimum(tmp_path
     model = {"kind": kind, "regularizer": "l2", "strength": 0.05}
     table = exact(path, model, workers=6, method={}, defense={"chain": "mean"}, rounds=3000)
     result = byzwire.run(table | {"target_grad_norm_sq": 1e-14}, simulate=True)
-    theirs = LogisticRegression(C=1 / (0.05 * 240), tol=1e-12).fit(*make_blobs(classes=classes, density=density))
+    theirs = LogisticRegression(C=1 / (0.05 * 240), tol=1e-12).fit(
+        *make_blobs(classes=classes, density=density)
+    )
     assert result.summary["rounds"] < 3000
     np.testing.assert_allclose(result.model["weight"], theirs.coef_.squeeze(), atol=1e-4)
-    np.testing.assert_allclose(result.model["bias"], theirs.intercept_, atol=1e-4)
+    shift = result.model["bias"].mean() if kind == "softmax" else 0  # It changes no probability.
+    np.testing.assert_allclose(result.model["bias"] - shift, theirs.intercept_, atol=1e-4)
 
 
 def test_the_objective_weighs_workers_equally_whatever_their_rows(tmp_path):
@@ -76,7 +81,9 @@ def test_the_quadratics_gradients_average_to_that_of_its_loss():
     x = np.random.default_rng(0).normal(size=9)
     gradients = np.array([task.loss(worker).gradient(x) for worker in range(4)])
     assert gradients.std(axis=0).min() > 0
-    np.testing.assert_allclose(gradients.mean(axis=0), optimize.approx_fprime(x, lambda x: task.evaluate(x).loss), atol=1e-6)
+    np.testing.assert_allclose(
+        gradients.mean(axis=0), optimize.approx_fprime(x, lambda x: task.evaluate(x).loss), atol=1e-6
+    )
 
 
 def test_a_saved_model_keeps_its_predictions_as_a_start_under_another_scaling(blobs, tmp_path):

@@ -29,15 +29,24 @@ from support.experiments import METHODS, quadratic, same_model, small, write_tom
         ({"method": "byz-ef22"}, "method: there is no method called 'byz-ef22'; did you mean byz-ef21?"),
         ({"method": {"step": "fast"}}, "method.step: expected a valid number or 'auto'"),
         ({"method": {"step": -1}}, "method.step: expected greater than 0 or 'auto'"),
-        ({"method": {"name": "byz-dasha-page", "uplink": "top-k"}}, "method.uplink: byz-dasha-page needs an unbiased"),
-        ({"method": {"name": "byz-ef21", "downlink": "top-k"}}, "method.downlink: byz-ef21 broadcasts densely"),
+        (
+            {"method": {"name": "byz-dasha-page", "uplink": "top-k"}},
+            "method.uplink: byz-dasha-page needs an unbiased",
+        ),
+        (
+            {"method": {"name": "byz-ef21", "downlink": "top-k"}},
+            "method.downlink: byz-ef21 broadcasts densely",
+        ),
         ({"method": {"uplink": {"name": "top-k", "k": 14}}}, "method.uplink.k: 14 is more than the 13"),
         ({"method": {"uplink": {"name": "top-k", "k": 1, "ratio": 0.1}}}, "method.uplink.ratio: give k or"),
         ({"method": {"uplink": {"k": 1}}}, "method.uplink.name: missing"),
         ({"defense": {"chain": ["nnm"]}}, "defense.chain: a chain ends in a rule"),
         ({"defense": {"chain": ["median", "krum"]}}, "defense.chain: median is a rule"),
         ({"defense": {"chain": ["nnm", "medain"]}}, "defense.chain.1: there is no rule or stage called"),
-        ({"workers": 16, "defense": {"tolerate": 3, "chain": ["bucketing", "krum"]}}, "needs at least 17 workers"),
+        (
+            {"workers": 16, "defense": {"tolerate": 3, "chain": ["bucketing", "krum"]}},
+            "needs at least 17 workers",
+        ),
         ({"attackers": [{"count": 7, "attack": "ipm"}]}, "attackers: they take all 7 ids"),
         ({"attackers": [{"attack": {"name": "ipm", "zz": 1}}]}, "attackers.0.attack.zz: unknown key"),
         ({"attackers": [{"count": 1}]}, "attackers.0.attack: this key is required"),
@@ -66,14 +75,19 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 
 
 def test_letter_case_a_byte_order_mark_and_shorthands_change_nothing(tmp_path):
-    loose = '\ufeffRound-Timeout = 2\r\n[Method]\r\nName = "Byz_EF21"\r\nuplink = {name = "Top-K", K = 2}\r\nstep = "Auto"'
-    (tmp_path / "x.toml").write_text(loose + '\r\n[attackers]\r\nattack = "ALIE"')
+    lines = ["\ufeffRound-Timeout = 2", "[Method]", 'Name = "Byz_EF21"', 'uplink = {name = "Top-K", K = 2}']
+    (tmp_path / "x.toml").write_text("\r\n".join([*lines, 'step = "Auto"', "[attackers]", 'attack = "ALIE"']))
     clean = {
         "round_timeout": 2.0,
         "method": {"name": "byz-ef21", "uplink": {"name": "top-k", "k": 2}},
         "attackers": [{"count": 1, "attack": {"name": "alie", "z": 1.5}}],
     }
     assert load(tmp_path / "x.toml", ATTACKS).as_table() == load(clean, ATTACKS).as_table()
+
+
+def test_nan_on_the_command_line_names_the_attack(blobs):
+    settings = load(small(blobs, attack="ipm"), ATTACKS, ["attackers.attack=nan"])
+    assert settings.attackers[0].attack.title == "nan"
 
 
 def test_overrides(blobs):
@@ -89,7 +103,9 @@ def test_overrides(blobs):
     assert table["model"] == {"kind": "softmax", "intercept": False}
 
 
-@pytest.mark.parametrize("override", ["rounds", "=3", "rounds.x=1", "rounds.x.y=1", "attackers.4.count=1", "seed=[a]"])
+@pytest.mark.parametrize(
+    "override", ["rounds", "=3", "rounds.x=1", "rounds.x.y=1", "attackers.4.count=1", "seed=[a]"]
+)
 def test_a_bad_override_is_refused(blobs, override):
     with pytest.raises(InputError, match=r"--set|TOML"):
         load(small(blobs, attack="ipm"), ATTACKS, [override])

@@ -73,9 +73,18 @@ def test_a_resume_with_changed_settings_is_refused(blobs, tmp_path, changes, key
     assert (tmp_path / "experiment.toml").read_bytes() == before
 
 
+def test_changed_attackers_are_refused_for_a_model_without_data_too(tmp_path):
+    simulate(quadratic(5, attackers={"attack": "ipm"}), tmp_path)
+    with pytest.raises(InputError, match=r"attackers\.0\.attack\.name"):
+        simulate(quadratic(5, attackers={"attack": "alie"}), tmp_path, resume=True)
+
+
 def test_the_data_may_move_but_not_change(blobs, tmp_path):
     simulate(small(blobs), tmp_path / "out")
-    assert simulate(small(write_blobs(tmp_path / "moved")), tmp_path / "out", resume=True).summary["rounds"] == 30
+    assert (
+        simulate(small(write_blobs(tmp_path / "moved")), tmp_path / "out", resume=True).summary["rounds"]
+        == 30
+    )
     with pytest.raises(InputError, match=r"data\.train is"):
         simulate(small(write_blobs(tmp_path / "other", seed=1)), tmp_path / "out", resume=True)
 
@@ -101,7 +110,9 @@ def test_a_worker_without_its_checkpoint_resyncs_and_says_so(blobs, tmp_path, ca
     next((tmp_path / "checkpoints/worker-2").glob("round-*")).unlink()
     summary = simulate(small(blobs), tmp_path, resume=True).summary
     assert "worker 2 has no checkpoint for round 10, so it resyncs" in caplog.text
-    assert summary["missed_replies"] == 0 and summary["loss"] == pytest.approx(simulate(small(blobs)).summary["loss"], abs=0.01)
+    assert summary["missed_replies"] == 0 and summary["loss"] == pytest.approx(
+        simulate(small(blobs)).summary["loss"], abs=0.01
+    )
 
 
 def test_a_full_disk_is_a_clear_error_that_spoils_no_checkpoint(blobs, tmp_path, monkeypatch):

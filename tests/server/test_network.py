@@ -1,6 +1,5 @@
 """The gRPC server against real streams, all in the test's own process."""
 
-import asyncio
 import ctypes
 import sys
 from contextlib import AsyncExitStack, suppress
@@ -48,7 +47,15 @@ async def test_strangers_get_nowhere_and_disturb_nothing(blobs):
     async with cluster_of(table) as cluster:
         cluster.start(range(6))
         await cluster.until(lambda: sum(bool(seat.connection) for seat in cluster.rounds.seats) == 6)
-        for worker, token in [(0, "wrong"), (0, token_of(1)), (0, ""), (6, token_of(0)), (7, None), (-1, None), ("x", None)]:
+        for worker, token in [
+            (0, "wrong"),
+            (0, token_of(1)),
+            (0, ""),
+            (6, token_of(0)),
+            (7, None),
+            (-1, None),
+            ("x", None),
+        ]:
             async with raw_call(cluster.address, worker, token) as call:
                 with suppress(*STREAM_ENDED):
                     await call.write(cluster.hello(0))
@@ -77,6 +84,17 @@ async def test_a_revoked_worker_is_thrown_out_and_stays_out(blobs):
         before = cluster.rounds.seats[4].aggregated
         await cluster.more_rounds(10)
         assert cluster.rounds.seats[4].aggregated == before
+
+
+async def test_the_first_round_does_not_wait_for_a_revoked_worker(blobs):
+    def token(worker):
+        if worker == 6:
+            raise InputError("no such file")
+        return token_of(worker)
+
+    async with cluster_of(small(blobs, join_timeout=10**6), token=token) as cluster:
+        cluster.start(range(6))
+        assert (await cluster.done)["share_of_rounds"] == [1] * 6 + [0]
 
 
 async def test_a_new_connection_replaces_a_stale_one(blobs):
@@ -111,7 +129,9 @@ async def test_a_late_worker_joins_a_run_in_progress(blobs):
 
 
 async def test_grace_leaves_a_staller_behind_where_the_timeout_would_not(blobs):
-    table = small(blobs, attack={"name": "stall", "seconds": 0.5}, rounds=ENDLESS, grace=0.01, round_timeout=1000)
+    table = small(
+        blobs, attack={"name": "stall", "seconds": 0.5}, rounds=ENDLESS, grace=0.01, round_timeout=1000
+    )
     async with cluster_of(table) as cluster:
         cluster.start(range(7))
         await cluster.until(lambda: cluster.rounds.seats[6].aggregated >= 3)
@@ -137,7 +157,10 @@ async def test_below_its_quorum_the_run_waits_for_workers_to_come_back(blobs):
 
 async def test_a_worker_in_a_long_step_outlives_the_keepalive_and_a_frozen_one_does_not(blobs):
     timing = Timing(ping_every=0.2, ping_timeout=1.0)
-    async with cluster_of(small(blobs, rounds=ENDLESS), timing) as cluster, Proxy(cluster.server.port) as proxy:
+    async with (
+        cluster_of(small(blobs, rounds=ENDLESS), timing) as cluster,
+        Proxy(cluster.server.port) as proxy,
+    ):
         cluster.start(range(6))
         cluster.start([6], proxy.address)
         await cluster.more_rounds(3)
@@ -164,7 +187,9 @@ async def test_a_worker_that_answers_without_reading_is_evicted():
                 change = {"encoding": "TOP_K", "data": uplink.encode(uplink.contract(zeros, 3, 0))}
                 reply = {"overwrite": True, "data": zeros.tobytes()} if asked.snapshot else change
                 await call.write(Up(reply={"round": asked.round, **reply}).SerializeToString())
-                await cluster.until(lambda asked=asked: not seat.connection or seat.asked not in (None, asked))
+                await cluster.until(
+                    lambda asked=asked: not seat.connection or seat.asked not in (None, asked)
+                )
         assert 8 <= seat.accepted < 500 and cluster.rounds.rejected == 0
         await cluster.more_rounds(3)
 
@@ -184,9 +209,14 @@ async def test_stallers_inside_long_replies_hold_up_nobody_and_are_evicted(monke
         assert (await cluster.done)["share_of_rounds"] == [1] * 5 + [0] * 2
 
 
-@pytest.mark.parametrize("frame", [b"", b"\xff", Up(chunk=b"x").SerializeToString(), bytes(1 << 21), None], ids=range(5))
+@pytest.mark.parametrize(
+    "frame", [b"", b"\xff", Up(chunk=b"x").SerializeToString(), bytes(1 << 21), None], ids=range(5)
+)
 async def test_a_stream_that_does_not_start_with_a_hello_is_ended(blobs, frame):
-    async with cluster_of(small(blobs), Timing(hello=1, farewell=0.2)) as cluster, raw_call(cluster.address, 0) as call:
+    async with (
+        cluster_of(small(blobs), Timing(hello=1, farewell=0.2)) as cluster,
+        raw_call(cluster.address, 0) as call,
+    ):
         with suppress(*STREAM_ENDED):
             if frame is not None:
                 await call.write(frame)

@@ -47,7 +47,9 @@ def test_the_mirror_rule_outlasts_late_rejected_and_lost_replies(blobs, method, 
                         rig.serve(worker)
                 seat = rig.rounds.seats[worker]
                 if seat.synced and not seat.asked:
-                    np.testing.assert_array_equal(rig.participants[worker].half.g, rig.rounds.half.rows[worker])
+                    np.testing.assert_array_equal(
+                        rig.participants[worker].half.g, rig.rounds.half.rows[worker]
+                    )
             rig.finish(range(5))
         settle(rig)
         assert rig.rounds.missed > 20
@@ -215,7 +217,10 @@ def test_a_long_reply_is_applied_only_once_it_is_whole():
 
 
 def test_the_absent_count_as_faulty_where_the_chain_needs_it_and_the_log_says_so(blobs, caplog):
-    with rig_of(small(blobs, defense={"tolerate": 2, "chain": "krum"})) as rig, caplog.at_level(logging.WARNING):
+    with (
+        rig_of(small(blobs, defense={"tolerate": 2, "chain": "krum"})) as rig,
+        caplog.at_level(logging.WARNING),
+    ):
         rig.play(range(5))
         assert "lacks workers [5, 6]; they count as faulty, and the chain bears only 1 more" in caplog.text
         rig.training.open()

@@ -52,7 +52,12 @@ def small(path, name="byz-ef21-bc", attack=None, **changes):
 
 
 def quadratic(dim, name="byz-ef21-bc", k=3, **changes):
-    table = {"rounds": 10, "workers": 4, "model": {"kind": "quadratic", "dim": dim}, "defense": {"tolerate": 1}}
+    table = {
+        "rounds": 10,
+        "workers": 4,
+        "model": {"kind": "quadratic", "dim": dim},
+        "defense": {"tolerate": 1},
+    }
     return table | {"method": method_table(name, k, step=0.05)} | changes
 
 

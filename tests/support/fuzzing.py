@@ -90,9 +90,16 @@ class Target:
 
     def _deliver(self, rig, frame):
         rounds = rig.rounds
-        before, others, fresh, rejected = rig.state(), rounds.half.rows[1:].copy(), set(rounds.fresh), rounds.rejected
+        before, others, fresh, rejected = (
+            rig.state(),
+            rounds.half.rows[1:].copy(),
+            set(rounds.fresh),
+            rounds.rejected,
+        )
         rounds.receive(0, frame)
-        outcome = "rejected" if rounds.rejected > rejected else "accepted" if rounds.fresh != fresh else "chunk"
+        outcome = (
+            "rejected" if rounds.rejected > rejected else "accepted" if rounds.fresh != fresh else "chunk"
+        )
         self.outcomes[outcome] += 1
         if outcome != "accepted":
             assert rig.state() == before and rounds.fresh == fresh
@@ -104,7 +111,13 @@ class Target:
 def with_hypothesis(target, count):
     from hypothesis import HealthCheck, given, settings, strategies
 
-    @settings(max_examples=count, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=count,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
     @given(strategies.binary(min_size=2, max_size=2), strategies.binary(max_size=120))
     def check(head, body):
         target.feed(head + body)
@@ -120,7 +133,15 @@ def with_atheris(target, count):
     from byzwire.common.wire import codec
     from byzwire.server import rounds
 
-    for kind in (rounds.Rounds, frames.Assembly, codec.Codec, message.Message, top_k.TopK, rand_k.RandK, Target):
+    for kind in (
+        rounds.Rounds,
+        frames.Assembly,
+        codec.Codec,
+        message.Message,
+        top_k.TopK,
+        rand_k.RandK,
+        Target,
+    ):
         for method in vars(kind).values():
             if hasattr(method, "__code__"):
                 atheris.instrument_func(method)

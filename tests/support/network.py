@@ -53,7 +53,9 @@ class Cluster:
 async def cluster_of(table, timing=None, token=token_of, watcher=None):
     timing = timing or transport.Timing()
     with training_of(table, watcher) as training:
-        server = Server(training.experiment, "127.0.0.1:0", Gate(len(training.rounds.seats), token), timing=timing)
+        server = Server(
+            training.experiment, "127.0.0.1:0", Gate(len(training.rounds.seats), token), timing=timing
+        )
         cluster = Cluster(training, server, timing)
         try:
             yield cluster

@@ -14,7 +14,7 @@ from pathlib import Path
 from safetensors.numpy import load_file
 
 COMMAND = str(Path(sys.executable).with_name("byzwire"))
-PATIENCE = 120
+PATIENCE = 90
 
 
 class Process:
@@ -49,16 +49,16 @@ class Process:
                 return match
         raise AssertionError(f"ended without {pattern!r}:\n{self.output}")
 
-    def wait(self):
+    def wait(self, patience=PATIENCE):
         """The exit status, once every process that shares its output has ended too."""
-        status = self.popen.wait(PATIENCE)
+        status = self.popen.wait(patience)
         self._reader.join(PATIENCE)
         assert not self._reader.is_alive(), "a child process lives on"
         assert "Traceback" not in self.output, self.output
         return status
 
-    def succeed(self):
-        assert self.wait() == 0, self.output
+    def succeed(self, patience=PATIENCE):
+        assert self.wait(patience) == 0, self.output
         return self.output
 
     def kill(self):

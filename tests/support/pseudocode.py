@@ -9,9 +9,19 @@ class Problem:
     """Logistic regression with the nonconvex regulariser and no intercept, split contiguously."""
 
     def __init__(self, features, labels, workers, f, seed, strength, step, k, batch, p):
-        self.shards = list(zip(np.array_split(features, workers), np.array_split(2 * labels - 1, workers), strict=True))
+        self.shards = list(
+            zip(np.array_split(features, workers), np.array_split(2 * labels - 1, workers), strict=True)
+        )
         self.n, self.d = workers, features.shape[1]
-        self.f, self.seed, self.strength, self.step, self.k, self.batch, self.p = f, seed, strength, step, k, batch, p
+        self.f, self.seed, self.strength, self.step, self.k, self.batch, self.p = (
+            f,
+            seed,
+            strength,
+            step,
+            k,
+            batch,
+            p,
+        )
 
     def grad(self, i, x, rows=slice(None)):
         a, y = (part[rows] for part in self.shards[i])

@@ -18,7 +18,9 @@ from support.experiments import prepare
 def training_of(table, watcher=None):
     experiment = prepare(table)
     with TemporaryDirectory() as out, RunFolder(Path(out), experiment, resume=False) as folder:
-        yield Training(experiment, experiment.initial_model(), experiment.streams, folder, time.monotonic(), watcher)
+        yield Training(
+            experiment, experiment.initial_model(), experiment.streams, folder, time.monotonic(), watcher
+        )
 
 
 class Rig(Simulation):

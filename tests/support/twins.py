@@ -1,4 +1,4 @@
-"""Plain Python and NumPy versions of the random streams, Top-K and the rules. They import nothing of byzwire."""
+"""Plain versions of the random streams, Top-K and the rules. They import nothing of byzwire."""
 
 import hashlib
 import struct
@@ -63,7 +63,9 @@ def krum(rows, f):
 
 
 def nnm(rows, f):
-    return np.array([rows[np.argsort(row, kind="stable")[: len(rows) - f]].mean(axis=0) for row in distances(rows)])
+    return np.array(
+        [rows[np.argsort(row, kind="stable")[: len(rows) - f]].mean(axis=0) for row in distances(rows)]
+    )
 
 
 def bucketing(rows, order, size=2):
