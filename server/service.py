@@ -53,12 +53,14 @@ class Service:
             self._note_refusal(f"a call from {context.peer()} has no valid id and token")
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "unknown id, or a wrong or revoked token")
             return
-        tap = Tap.find(context.peer(), self._port)
-        if tap:
-            self._sockets.watch(tap)
-        stream = Stream(context, tap, self._flow)
+        stream = Stream(context, self._flow)
         writer = asyncio.create_task(stream.write_queued())
         try:
+            _take_place(self._arriving, worker, stream)
+            await asyncio.sleep(self._pause(worker))  # First, so that a flood of calls costs little.
+            stream.tap = Tap.find(context.peer(), self._port)
+            if stream.tap:
+                self._sockets.watch(stream.tap)
             if await self._admit(worker, stream):
                 await self._listen(worker, stream)
             for _ in range(_PARTING_FRAMES):  # A dismissed worker hangs up once it has read why.
@@ -72,8 +74,8 @@ class Service:
                 if streams.get(worker) is stream:
                     del streams[worker]
             stream.evict()
-            if tap:
-                self._sockets.retire(tap)
+            if stream.tap:
+                self._sockets.retire(stream.tap)
             self._changed()
 
     def say_farewell(self, frame: bytes) -> None:
@@ -95,8 +97,6 @@ class Service:
                 stream.evict()
 
     async def _admit(self, worker: int, stream: Stream) -> bool:
-        _take_place(self._arriving, worker, stream)
-        await asyncio.sleep(self._pause(worker))
         with stream.deadline(self._timing.hello):
             frame = await stream.read()
         if frame is None or stream.evicted:

@@ -33,6 +33,8 @@ class Tap:
         if sys.platform != "linux":
             return None
         host, _, peer_port = unquote(peer).partition(":")[2].rpartition(":")
+        if not peer_port.isdigit():  # The call has ended already.
+            return None
         wanted = _endpoint(host, int(peer_port))
         for name in reversed(os.listdir("/proc/self/fd")):  # noqa: PTH208
             try:

@@ -20,11 +20,11 @@ _MAX_QUEUED = 8
 class Stream:
     """Cancelling a gRPC read or write corrupts the stream, so a deadline evicts the whole stream instead."""
 
-    def __init__(self, context: Context, tap: Tap | None, flow: Flow) -> None:
+    def __init__(self, context: Context, flow: Flow) -> None:
         self.metadata: Any = context.invocation_metadata() or ()
         self.evicted = False
+        self.tap: Tap | None = None
         self._context = context
-        self._tap = tap
         self._flow = flow
         self._queue: asyncio.Queue[list[bytes]] = asyncio.Queue(_MAX_QUEUED)
         self._handler = asyncio.current_task()
@@ -41,8 +41,8 @@ class Stream:
             self.evicted = True
             if self._last_call:
                 self._last_call.cancel()
-            if self._tap:
-                self._tap.cut()
+            if self.tap:
+                self.tap.cut()
             if self._handler and self._handler is not asyncio.current_task():
                 self._handler.cancel()
 

@@ -44,6 +44,12 @@ def server_options(timing: Timing, longest_vector: int, workers: int) -> Options
         ("grpc.so_reuseport", 0),
         ("grpc.max_concurrent_streams", 1),
         ("grpc.max_allowed_incoming_connections", 4 * workers + 256),
+        # gRPC buffers what a stream sends, up to its window, even for a call that waits to be accepted
+        # or was cancelled while waiting. So the window may not grow, and few calls may wait.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", 128 << 10),
+        ("grpc.server.max_pending_requests", workers + 32),
+        ("grpc.server.max_pending_requests_hard_limit", workers + 64),
         ("grpc.server_handshake_timeout_ms", int(1000 * timing.hello)),
         ("grpc.max_connection_idle_ms", int(1000 * timing.hello)),
         ("grpc.http2.min_ping_interval_without_data_ms", int(500 * timing.ping_every)),

@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import byzwire
+from support.abuse import endure, flood_connections
 from support.experiments import METHODS, make_blobs, same_model, small, write_libsvm, write_toml
 from support.processes import free_address, model_in, rounds_done, summary_in, until
 
@@ -216,3 +217,8 @@ def test_separate_processes_resume_bit_for_bit(processes, blobs, tmp_path, endin
     for worker in workers:
         worker.succeed()
     assert same_model(model_in(out), byzwire.run(table | {"rounds": rounds}, simulate=True).model)
+
+
+def test_a_flood_of_connections_does_not_fill_the_servers_memory(processes):
+    before, sizes, rounds = endure(processes, flood_connections, seconds=3)
+    assert max(sizes) < before + 150 and rounds > 0
