@@ -18,7 +18,7 @@ from byzwire.server.training import Summary, Training
 
 _SECONDS_TO_FINISH_ROUND = 5.0  # After a signal. Container engines allow 10 before they kill.
 _SECONDS_TO_JOIN_FINISHED = 3.0  # For workers to come and hear that a resumed run is already over.
-_REVOCATION_SECONDS = 1.0
+_SECONDS_PER_PATROL = 1.0
 
 Grace = Callable[[float], float]
 
@@ -82,7 +82,7 @@ class Server:
             [grpc.method_handlers_generic_handler(transport.SERVICE, handler)]
         )
         await self._grpc.start()
-        revocations = asyncio.create_task(self._watch_revocations(service))
+        patrol = asyncio.create_task(self._patrol(service))
         try:
             training.begin()
             await self._gather(training, service)
@@ -95,7 +95,7 @@ class Server:
             service.say_farewell(training.stop())
             await self._see_off(training, service)
         finally:
-            revocations.cancel()
+            patrol.cancel()
             service.evict_all()
             await self._grpc.stop(0)
         return training.report()
@@ -165,7 +165,7 @@ class Server:
         if self._condition():
             self._woken.set()
 
-    async def _watch_revocations(self, service: Service) -> None:
+    async def _patrol(self, service: Service) -> None:
         while True:
-            await asyncio.sleep(_REVOCATION_SECONDS)
-            service.evict_revoked()
+            await asyncio.sleep(_SECONDS_PER_PATROL)
+            service.patrol()

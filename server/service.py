@@ -10,7 +10,7 @@ from byzwire.common.errors import ProtocolError
 from byzwire.common.wire.transport import Timing
 from byzwire.proto.byzwire_pb2 import Down, Stop
 from byzwire.server.admission import Gate
-from byzwire.server.sockets import SocketCounter, Tap
+from byzwire.server.sockets import Sockets
 from byzwire.server.stream import Context, Stream
 from byzwire.server.training import Training
 
@@ -32,7 +32,6 @@ class Service:
         self._rounds = training.rounds
         self._flow = training.meters.message
         self._gate = gate
-        self._port = port
         self._timing = timing
         self._changed = changed
         self._arriving: dict[int, Stream] = {}
@@ -41,7 +40,7 @@ class Service:
         self._calls: dict[int, tuple[int, float]] = {}
         self._farewell: bytes | None = None
         self._refusals = 0
-        self._sockets = SocketCounter()
+        self._sockets = Sockets(port)
         training.meters.read_sockets = self._sockets.read
         # More slots than `tolerate`, so that workers who stall inside a long reply cannot take them all.
         longest = training.experiment.context.uplink.longest
@@ -58,14 +57,15 @@ class Service:
         try:
             _take_place(self._arriving, worker, stream)
             await asyncio.sleep(self._pause(worker))  # First, so that a flood of calls costs little.
-            stream.tap = Tap.find(context.peer(), self._port)
-            if stream.tap:
-                self._sockets.watch(stream.tap)
+            stream.tap = self._sockets.tap(context.peer())
             if await self._admit(worker, stream):
                 await self._listen(worker, stream)
             for _ in range(_PARTING_FRAMES):  # A dismissed worker hangs up once it has read why.
                 if self._leaving.get(worker) is not stream or await stream.read() is None:
                     break
+        except asyncio.CancelledError:
+            if not stream.evicted:  # gRPC ends a call only if its handler returns.
+                raise
         finally:
             writer.cancel()
             if self.seated.get(worker) is stream and not self._farewell:
@@ -90,7 +90,9 @@ class Service:
             for stream in list(streams.values()):
                 stream.evict()
 
-    def evict_revoked(self) -> None:
+    def patrol(self) -> None:
+        """Throw out revoked workers, and crowds of connections that carry none."""
+        self._sockets.thin_crowd()
         for worker, stream in list(self.seated.items()):
             if self._gate.identify(stream.metadata) != worker:
                 log.warning("worker %d is shut out, since its token was revoked", worker)

@@ -1,4 +1,4 @@
-"""The kernel's view of a stream's TCP connection: its byte counts, and a way to cut it. Linux only."""
+"""The kernel's view of the server's TCP connections: their byte counts, and a way to cut them. Linux only."""
 
 import os
 import socket
@@ -6,17 +6,20 @@ import stat
 import struct
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Self
 from urllib.parse import unquote
 
+from byzwire.common.wire.transport import SPARE_CONNECTIONS
 from byzwire.server.meters import Flow
 
 _COUNTERS = struct.Struct("120xQQ")  # tcpi_bytes_acked and tcpi_bytes_received, in struct tcp_info.
 
+Endpoint = tuple[IPv4Address | IPv6Address, int]
 
-def _endpoint(host: str, port: int) -> tuple[IPv4Address | IPv6Address, int]:
+
+def _endpoint(host: str, port: int) -> Endpoint:
     address = ip_address(host.strip("[]").partition("%")[0])
     return getattr(address, "ipv4_mapped", None) or address, port
 
@@ -24,35 +27,21 @@ def _endpoint(host: str, port: int) -> tuple[IPv4Address | IPv6Address, int]:
 class Tap:
     """A duplicate of gRPC's socket, since gRPC closes its own before the stream's handler ends."""
 
-    def __init__(self, duplicate: socket.socket) -> None:
-        self._socket = duplicate
+    def __init__(self, descriptor: int) -> None:
+        # The type is given as non-blocking so that Python leaves gRPC's flags as they are.
+        self._socket = socket.socket(
+            type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=os.dup(descriptor)
+        )
+        self.inode = os.fstat(self._socket.fileno()).st_ino
 
-    @classmethod
-    def find(cls, peer: str, port: int) -> Self | None:
-        """The connection to local `port` from `peer`, which is as gRPC gives it: `ipv4:1.2.3.4:5`."""
-        if sys.platform != "linux":
-            return None
-        host, _, peer_port = unquote(peer).partition(":")[2].rpartition(":")
-        if not peer_port.isdigit():  # The call has ended already.
-            return None
-        wanted = _endpoint(host, int(peer_port))
-        for name in reversed(os.listdir("/proc/self/fd")):  # noqa: PTH208
-            try:
-                # Sockets only: closing a duplicate of any other file would drop the locks on it.
-                if not stat.S_ISSOCK(os.fstat(int(name)).st_mode):
-                    continue
-                # The type is given as non-blocking so that Python leaves gRPC's flags as they are.
-                duplicate = socket.socket(
-                    type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=os.dup(int(name))
-                )
-            except OSError:
-                continue
-            with suppress(OSError):
-                internet = duplicate.family in (socket.AF_INET, socket.AF_INET6)
-                ours = internet and duplicate.getsockname()[1] == port
-                if ours and _endpoint(*duplicate.getpeername()[:2]) == wanted:
-                    return cls(duplicate)
-            duplicate.close()
+    def peer_on(self, port: int) -> Endpoint | None:
+        """The other end, if this is a live connection to local `port`."""
+        with suppress(OSError):
+            if (
+                self._socket.family in (socket.AF_INET, socket.AF_INET6)
+                and self._socket.getsockname()[1] == port
+            ):
+                return _endpoint(*self._socket.getpeername()[:2])
         return None
 
     def read(self) -> Flow:
@@ -70,29 +59,68 @@ class Tap:
         self._socket.close()
 
 
-class SocketCounter:
-    """The bytes of all the workers' connections, open and closed. Any thread may read them."""
+class Sockets:
+    """The connections to one port. Any thread may read the bytes of those that have carried a worker."""
 
-    def __init__(self) -> None:
+    def __init__(self, port: int) -> None:
+        self._port = port
         self._lock = threading.Lock()
-        self._open: set[Tap] = set()
+        self._tapped: dict[int, Tap] = {}
         self._closed = Flow()
+        self._loitering: set[int] = set()
 
-    def watch(self, tap: Tap) -> None:
-        with self._lock:
-            self._open.add(tap)
+    def tap(self, peer: str) -> Tap | None:
+        """Start counting the connection from `peer`, which is as gRPC gives it: `ipv4:1.2.3.4:5`."""
+        host, _, port = unquote(peer).partition(":")[2].rpartition(":")
+        wanted = _endpoint(host, int(port)) if port.isdigit() else None  # Or the call has ended already.
+        for tap, endpoint in self._untapped() if wanted else ():
+            if endpoint == wanted:
+                with self._lock:
+                    self._tapped[tap.inode] = tap
+                return tap
+            tap.close()
+        return None
 
     def retire(self, tap: Tap) -> None:
         with self._lock:
-            self._open.remove(tap)
+            del self._tapped[tap.inode]
             self._closed = _total([self._closed, tap.read()])
         tap.close()
+
+    def thin_crowd(self) -> None:
+        """Keep connections that carry no worker from using up gRPC's limit, and locking the workers out.
+
+        If many were here at the last call, cut those that still are.
+        """
+        crowd = self._loitering if len(self._loitering) > SPARE_CONNECTIONS // 2 else set()
+        self._loitering = set()
+        for tap, _ in self._untapped():
+            if tap.inode in crowd:
+                tap.cut()
+            else:
+                self._loitering.add(tap.inode)
+            tap.close()
+
+    def _untapped(self) -> Iterator[tuple[Tap, Endpoint]]:
+        for name in reversed(os.listdir("/proc/self/fd") if sys.platform == "linux" else []):  # noqa: PTH208
+            try:
+                status = os.fstat(int(name))
+                # Sockets only: closing a duplicate of any other file would drop the locks on it.
+                if not stat.S_ISSOCK(status.st_mode) or status.st_ino in self._tapped:
+                    continue
+                tap = Tap(int(name))
+            except OSError:
+                continue
+            if endpoint := tap.peer_on(self._port):
+                yield tap, endpoint
+            else:
+                tap.close()
 
     def read(self) -> Flow | None:
         if sys.platform != "linux":
             return None
         with self._lock:
-            return _total([self._closed, *(tap.read() for tap in self._open)])
+            return _total([self._closed, *(tap.read() for tap in self._tapped.values())])
 
 
 def _total(flows: list[Flow]) -> Flow:

@@ -21,6 +21,7 @@ from byzwire.server.meters import Meters
 from byzwire.server.rounds import Rounds
 
 FORMAT = 1
+_LOSS_GROWTH = 1e6  # A loss so many times the first is divergence, though the model is still finite.
 
 Status = Literal["finished", "diverged", "interrupted", "failed"]
 Summary = dict[str, Any]
@@ -53,6 +54,7 @@ class Training:
         self._stamp = 0
         self._saved_round = 0
         self._evaluated_round = -1
+        self._loss_limit = 0.0
         self._largest = 0.01 * math.sqrt(np.finfo(x.dtype).max)  # Beyond this, gradients soon overflow.
         if checkpoint := folder.checkpoint:
             checkpoint.load_into(self.rounds.half.state())
@@ -126,21 +128,33 @@ class Training:
 
     def _review(self, *, evaluate: bool) -> None:
         x, round = self.rounds.half.x, self.rounds.round
-        if not (-self._largest < x.min() and x.max() < self._largest):
-            self.end(
-                "diverged", f"the model blew up in round {round}; lower method.step, or use a robust chain"
-            )
-        elif round >= self.settings.rounds or self.rounds.half.finished:
-            self.end("finished")
-        if evaluate or self.status:
+        blown_up = not (-self._largest < x.min() and x.max() < self._largest)
+        over = round >= self.settings.rounds or self.rounds.half.finished
+        if evaluate or over or blown_up:
             self._evaluate()
-            reached, target = self.scores["grad_norm_sq"], self.settings.target_grad_norm_sq
-            # Only at the regular evaluations, so that a pause does not move the round at which a run ends.
-            regular = round % settled(self.settings.eval_every) == 0
-            if regular and reached is not None and target is not None and reached <= target:
-                self.end("finished", "target_grad_norm_sq was reached")
+        if blown_up or self._loss_has_exploded():
+            self.end(
+                "diverged", f"the model blew up by round {round}; lower method.step, or use a robust chain"
+            )
+        elif over:
+            self.end("finished")
+        elif self._target_is_reached():
+            self.end("finished", "target_grad_norm_sq was reached")
         if self._watcher:
             self._watcher(self)
+
+    def _loss_has_exploded(self) -> bool:
+        loss = self.scores["loss"]
+        if self.experiment.private or loss is None:
+            return False
+        self._loss_limit = self._loss_limit or _LOSS_GROWTH * max(1.0, loss)
+        return loss > self._loss_limit
+
+    def _target_is_reached(self) -> bool:
+        # Only at the regular evaluations, so that a pause does not move the round at which a run ends.
+        regular = self.rounds.round % settled(self.settings.eval_every) == 0
+        reached, target = self.scores["grad_norm_sq"], self.settings.target_grad_norm_sq
+        return regular and reached is not None and target is not None and reached <= target
 
     def _evaluate(self) -> None:
         rounds = self.rounds

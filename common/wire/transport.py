@@ -12,6 +12,7 @@ SERVICE = _METHOD.containing_service.full_name
 METHOD = _METHOD.name
 WORKER_KEY = "byzwire-worker"
 TOKEN_KEY = "authorization"
+SPARE_CONNECTIONS = 256
 
 Options = list[tuple[str, int]]
 
@@ -43,7 +44,7 @@ def server_options(timing: Timing, longest_vector: int, workers: int) -> Options
         *_common(timing, longest_vector),
         ("grpc.so_reuseport", 0),
         ("grpc.max_concurrent_streams", 1),
-        ("grpc.max_allowed_incoming_connections", 4 * workers + 256),
+        ("grpc.max_allowed_incoming_connections", 3 * workers + SPARE_CONNECTIONS),
         # gRPC buffers what a stream sends, up to its window, even for a call that waits to be accepted
         # or was cancelled while waiting. So the window may not grow, and few calls may wait.
         ("grpc.http2.bdp_probe", 0),

@@ -141,6 +141,12 @@ def test_a_step_that_is_too_long_ends_as_diverged(method, precision):
     assert summary["status"] == "diverged" and summary["rounds"] < 5000 and "method.step" in summary["reason"]
 
 
+def test_so_does_a_loss_that_explodes_while_the_model_is_finite():
+    table = quadratic(20, rounds=40) | {"method": {"name": "byz-ef21", "uplink": "identity", "step": 3}}
+    result = simulate(table)
+    assert result.summary["status"] == "diverged" and abs(result.model["weight"]).max() < 1e6
+
+
 def test_with_private_data_the_loss_comes_from_the_test_file_or_is_null(blobs):
     declared = {"features": 12, "classes": 2}
     x = prepare(small(blobs)).initial_model()

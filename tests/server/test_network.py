@@ -1,5 +1,6 @@
 """The gRPC server against real streams, all in the test's own process."""
 
+import asyncio
 import ctypes
 import sys
 from contextlib import AsyncExitStack, suppress
@@ -237,6 +238,15 @@ async def test_a_flood_of_streams_holds_few_of_them_open_and_stops_nobody(blobs)
                 await calls[-1].write(cluster.hello(6))
         await cluster.until(lambda: sum(not call.done() for call in calls) <= 3)
         await cluster.more_rounds(20)
+
+
+@linux_only
+async def test_idle_connections_cannot_lock_the_workers_out(blobs):
+    async with cluster_of(small(blobs), Timing(hello=1000)) as cluster, AsyncExitStack() as stack:
+        for _ in range(300):
+            stack.callback((await asyncio.open_connection("127.0.0.1", cluster.server.port))[1].close)
+        cluster.start(range(7))
+        assert (await cluster.done)["missed_replies"] == 0
 
 
 async def test_a_flooder_is_evicted_after_a_few_messages(blobs):

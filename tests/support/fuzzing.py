@@ -25,6 +25,8 @@ TABLES = [
     quadratic(9, "byz-vr-marina", k=2),
     quadratic(300, "byz-dasha-page", k=4),
 ]
+for table in TABLES:
+    table["method"]["step"] = 0.005  # Stable for any number of rounds, so that only the fuzzer can do harm.
 
 
 def mutate(frame, edits):

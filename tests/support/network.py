@@ -36,7 +36,7 @@ class Cluster:
         return Participant(self.training.experiment, worker).hello()
 
     async def until(self, condition):
-        async with asyncio.timeout(120):
+        async with asyncio.timeout(60):
             while not condition():  # noqa: ASYNC110
                 await asyncio.sleep(0.002)
 
