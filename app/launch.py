@@ -17,18 +17,20 @@ from byzwire.common.arrays import Floats
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
 from byzwire.common.keys import SECRET, Keys
-from byzwire.common.memory import size_text
+from byzwire.common.memory import require_memory, size_text
 from byzwire.common.settings.schema import Settings
 from byzwire.common.streams import Streams
 from byzwire.common.warm_up import warm_up_links, warm_up_server, warm_up_worker
 from byzwire.server.folder import RunFolder
 from byzwire.server.training import Summary, Training, Watcher
 from byzwire.simulation import Simulation
+from byzwire.worker.participant import attack_of, refuse_blind
 
 if TYPE_CHECKING:
     from byzwire.server.network import Server
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_PROCESS_BYTES = 25 * 10**6  # What a forked worker does not share with the launcher, apart from its vectors.
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +61,8 @@ def run_locally(job: Job) -> Summary:
     from byzwire.server.network import Server
 
     experiment, x = _prepare(job, local=True)
+    processes = job.settings.honest + len(job.settings.groups())
+    require_memory(processes * _PROCESS_BYTES, f"a run of {processes} worker processes", "use --simulate")
     tokens = [secrets.token_hex(32) for _ in range(job.settings.workers)]
 
     async def main() -> Summary:
@@ -116,6 +120,7 @@ def _prepare(job: Job, *, local: bool) -> tuple[Experiment, Floats]:
     experiment.require_server_memory(local=local)
     if settings.target_grad_norm_sq is not None and experiment.private:
         raise InputError("target_grad_norm_sq: with private data the server cannot measure it; remove it")
+    refuse_blind(experiment, (attack_of(experiment, ids[0]) for ids, _ in settings.groups()))
     x = experiment.initial_model()
     attackers = settings.workers - settings.honest
     if not experiment.chain.robust:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import grpc
@@ -60,11 +60,15 @@ class Stream:
 
     async def read(self) -> bytes | None:
         """The next frame, or None when the stream has ended. An oversized message ends it too."""
-        frame = None if self.evicted else await self._context.read()
-        if not isinstance(frame, bytes):
-            return None
-        self._flow.up += len(frame)
-        return frame
+        # Shielded, since gRPC never frees a message that arrives for a cancelled read.
+        return None if self.evicted else await asyncio.shield(self._read())
+
+    async def _read(self) -> bytes | None:
+        with suppress(grpc.aio.BaseError):
+            if isinstance(frame := await self._context.read(), bytes):
+                self._flow.up += len(frame)
+                return frame
+        return None
 
     async def write_queued(self) -> None:
         """Runs as a task of its own for as long as the stream lasts."""

@@ -118,6 +118,14 @@ def attack_of(experiment: Experiment, worker: int) -> Attack:
     return attack
 
 
+def refuse_blind(experiment: Experiment, attacks: Iterable[Attack]) -> None:
+    for attack in attacks:
+        if attack.OMNISCIENT and experiment.private:
+            raise InputError(
+                f"attack: {attack.name} must know the honest workers' data, which is private here"
+            )
+
+
 def host(
     experiment: Experiment,
     workers: Sequence[int],
@@ -127,9 +135,8 @@ def host(
     """The participants of one process, which share one shadow. `attack` overrides the experiment's."""
     attacks = {worker: attack or attack_of(experiment, worker) for worker in workers}
     shadow = None
+    refuse_blind(experiment, attacks.values())
     if omniscient := next((attack for attack in attacks.values() if attack.OMNISCIENT), None):
-        if experiment.private:
-            raise InputError(f"{omniscient.name} must know the honest workers' data, which is private here")
         honest = [
             worker for worker in range(experiment.settings.honest) if attacks.get(worker, HONEST) is HONEST
         ]

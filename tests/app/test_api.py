@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,3 +104,10 @@ def test_the_seed_drives_the_buckets():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("examples/*.toml")), ids=lambda path: path.name
+)
+def test_the_examples_train(path):
+    assert byzwire.run(path, simulate=True).summary["test_accuracy"] > 0.9

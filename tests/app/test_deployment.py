@@ -50,6 +50,8 @@ def test_bad_command_lines_are_refused(processes, blobs, tmp_path):
     assert "from 0 to 6" in processes.refused(*worker, "7", "--insecure")
     assert "did you mean alie" in processes.refused(*worker, "0", "--insecure", "--attack", "alia")
     assert "data.features" in processes.refused(*worker, "0", "--insecure", "--data", blobs)
+    private = ("--set", "data={features=12, classes=2}", "--set", 'attackers={attack="alie"}')
+    assert "private" in processes.refused(*server, "--insecure", *private)
     assert not (tmp_path / "out").exists()
 
 

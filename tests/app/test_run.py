@@ -70,6 +70,7 @@ def test_overrides_reach_the_run(processes, blobs, tmp_path):
 
 
 def test_exit_status(processes, tmp_path):
+    assert processes.start("--version").succeed().startswith("byzwire 0.")
     assert "absent.toml: cannot be read" in processes.refused("run", "absent.toml")
     assert "give --out" in processes.refused("run", "--resume")
     diverging = processes.start(

@@ -1,0 +1,36 @@
+import asyncio
+
+from byzwire.server.meters import Flow
+from byzwire.server.stream import Stream
+
+
+class Context:
+    def __init__(self):
+        self.incoming = asyncio.get_running_loop().create_future()
+        self.reading = asyncio.Event()
+
+    def invocation_metadata(self):
+        return ()
+
+    async def read(self):
+        self.reading.set()
+        return await self.incoming
+
+
+def test_an_eviction_ends_the_handler_without_cancelling_grpcs_read():
+    """gRPC leaks the message of a cancelled read, which a worker could repeat at will."""
+
+    async def main():
+        context, streams = Context(), []
+
+        async def handle():
+            streams.append(Stream(context, Flow()))
+            await streams[0].read()
+
+        handler = asyncio.create_task(handle())
+        await context.reading.wait()
+        streams[0].evict()
+        await asyncio.wait([handler])
+        return handler.cancelled(), context.incoming.cancelled()
+
+    assert asyncio.run(main()) == (True, False)
