@@ -1,11 +1,38 @@
 """How an omniscient attacker knows the honest workers' estimates. The server leaks nothing to it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from byzwire.common.arrays import Array, Floats, prefixed
+from byzwire.common.jit import kernel
 from byzwire.common.methods.base import Broadcast, WorkerHalf
+
+
+@kernel
+def _add_offset(row: Floats, first: Floats, total: Floats, squares: Floats) -> None:
+    """Sums of offsets from one of the rows do not cancel, and rows that agree give exactly 0."""
+    for j in range(row.size):
+        offset = np.float64(row[j]) - first[j]
+        total[j] += offset
+        squares[j] += offset * offset
+
+
+@kernel
+def _finish_moments(first: Floats, count: int, total: Floats, squares: Floats) -> None:
+    for j in range(first.size):
+        shift = total[j] / count
+        squares[j] = math.sqrt(max(squares[j] - shift * total[j], 0.0) / max(1, count - 1))
+        total[j] = first[j] + shift
+
+
+def _moments(rows: Sequence[Floats]) -> tuple[Floats, Floats]:
+    mean, deviation = np.zeros(rows[0].size), np.zeros(rows[0].size)
+    for row in rows[1:]:
+        _add_offset(row, rows[0], mean, deviation)
+    _finish_moments(rows[0], len(rows), mean, deviation)
+    return mean, deviation
 
 
 class Intel:
@@ -24,15 +51,7 @@ class Intel:
     def moments(self, broadcast: Broadcast) -> tuple[Floats, Floats]:
         """The mean and sample standard deviation, in float64, of the honest rows once they answer."""
         if self._cached is None or self._cached[0].round != broadcast.round:
-            # Offsets from one of the rows, so that rows which agree give exactly 0, with no n x d copy.
-            first, count = self._halves[0].g.astype(float), len(self._halves)
-            total, squares = np.zeros_like(first), np.zeros_like(first)
-            for half in self._halves[1:]:
-                offset = half.g - first
-                total += offset
-                squares += offset * offset
-            variance = np.maximum(squares - total * total / count, 0) / max(1, count - 1)
-            self._cached = broadcast, first + total / count, np.sqrt(variance)
+            self._cached = broadcast, *_moments([half.g for half in self._halves])
         return self._cached[1:]
 
 
@@ -45,6 +64,7 @@ class Shadow(Intel):
     def __init__(self, halves: Sequence[WorkerHalf]) -> None:
         super().__init__(halves)
         self._round = np.full(1, -1)
+        _moments([half.g[:1] for half in halves])  # Compiles now, before any deadline runs.
 
     def observe(self, broadcast: Broadcast, *, answered: bool) -> None:
         ahead = broadcast.round - int(self._round[0])

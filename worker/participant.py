@@ -39,7 +39,7 @@ class Participant:
 
     def hello(self) -> bytes:
         """The first frame of a new connection."""
-        self.stop, self._answer_from = None, 0
+        self.stop, self._answer_from, self._next_round = None, 0, 0
         found = self._store.intact() if self._store else ()
         self._checkpoints = {
             checkpoint.stamp: checkpoint for checkpoint in found if checkpoint.fits(self._state())
@@ -97,7 +97,7 @@ class Participant:
             log.warning("worker %d has no checkpoint for round %d, so it resyncs", self.worker, welcome.round)
 
     def _save(self, stamp: int) -> None:
-        if stamp and self._store:
+        if stamp and self._store and self._next_round:  # Before its first broadcast it has no state.
             try:
                 self._store.save(self._next_round, stamp, self._state(), {"worker": self.worker})
             except RunError as error:

@@ -1,6 +1,6 @@
 """The passes over the data that linear models need, written once for dense and sparse rows.
 
-They use no BLAS, whose results change with the thread count, and they add up in float64.
+They use no BLAS, whose results change with the thread count, and they add up the rows in float64.
 """
 
 import math
@@ -30,13 +30,13 @@ def _add_row(features: Features, row: int, factor: float, total: Floats, offset:
 @overload(_dot, jit_options=_VECTORISE)  # type: ignore[untyped-decorator]
 def _choose_dot(features: Any, row: Any, weights: Any, offset: Any) -> Any:
     def dense(features: Any, row: Any, weights: Any, offset: Any) -> Any:
-        total = 0.0
+        total = weights.dtype.type(0)
         for j in range(features.shape[1]):
             total += features[row, j] * weights[np.uint64(offset + j)]
         return total
 
     def sparse(features: Any, row: Any, weights: Any, offset: Any) -> Any:
-        total = 0.0
+        total = weights.dtype.type(0)
         for j in range(np.uint64(features.starts[row]), np.uint64(features.starts[row + 1])):
             total += features.values[j] * weights[np.uint64(offset + features.columns[j])]
         return total
@@ -96,15 +96,13 @@ def mean_gradient(
     `x` is `outputs` rows of `width` weights, then their intercepts, if it has any. One output is the
     logistic model. A negative label asks instead for the gradient of score^2/2, which shows the curvature.
     """
-    weights, total, scores = np.empty(x.size), np.zeros(x.size), np.empty(outputs)
-    for j in range(x.size):
-        weights[j] = x[j]
+    total, scores = np.zeros(x.size), np.empty(outputs)
     intercepts = outputs * width
     loss, correct = 0.0, 0
     for row in rows:
         for c in range(outputs):
-            bias = weights[intercepts + c] if x.size > intercepts else 0.0
-            scores[c] = _dot(features, row, weights, c * width) + bias
+            bias = x[intercepts + c] if x.size > intercepts else 0.0
+            scores[c] = _dot(features, row, x, c * width) + bias
         # The slopes replace the scores: each is the derivative of the loss by that score.
         if labels[row] >= 0:
             if outputs == 1:
@@ -116,6 +114,7 @@ def mean_gradient(
             _add_row(features, row, scores[c], total, c * width)
             if x.size > intercepts:
                 total[intercepts + c] += scores[c]
+    share = 1 / rows.size
     for j in range(x.size):
-        out[j] = total[j] / rows.size
+        out[j] = share * total[j]
     return loss / rows.size, correct / rows.size
