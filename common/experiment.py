@@ -22,8 +22,8 @@ from byzwire.common.wire.codec import Codec
 MAX_DIM = 1_000_000_000
 
 # Arrays of the model's size, beside the table, that a server and a worker hold at their peaks.
-_SERVER_VECTORS = 12
-_WORKER_VECTORS = 8
+_SERVER_VECTORS = 14
+_WORKER_VECTORS = 9
 
 
 class Experiment:

@@ -20,6 +20,26 @@ def _merge_exchange(count: int) -> Iterator[tuple[int, int]]:
         bit >>= 1
 
 
+def _depth_first(comparators: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The same network, reordered to finish with a few rows while they are in the nearest cache."""
+    latest: dict[int, int] = {}
+    needs: dict[int, list[int]] = {}
+    for place, wires in enumerate(comparators):
+        needs[place] = [latest[wire] for wire in wires if wire in latest]
+        latest.update(dict.fromkeys(wires, place))
+    ordered: list[tuple[int, int]] = []
+
+    def emit(place: int) -> None:
+        if place in needs:
+            for earlier in needs.pop(place):
+                emit(earlier)
+            ordered.append(comparators[place])
+
+    for place in latest.values():
+        emit(place)
+    return ordered
+
+
 @lru_cache(maxsize=64)
 def band_network(count: int, low: int, high: int) -> Indices:
     """Comparators (smaller, larger) that bring ranks low to high - 1 into those places, in any order."""
@@ -31,4 +51,4 @@ def band_network(count: int, low: int, high: int) -> Indices:
         if labels[a] is None or labels[a] != labels[b]:
             kept.append((a, b))
             labels[a] = labels[b] = None
-    return np.array(kept[::-1], np.int64).reshape(-1, 2)
+    return np.array(_depth_first(kept[::-1]), np.int64).reshape(-1, 2)

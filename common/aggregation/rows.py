@@ -10,7 +10,7 @@ from byzwire.common.aggregation import tiles
 from byzwire.common.aggregation.network import band_network
 from byzwire.common.arrays import Array, DType, Floats, Indices
 
-_TILE_COLUMNS = 512
+_TILE_COLUMNS = 768
 _LINE_BYTES = 64
 _FLOAT64 = np.dtype(np.float64)
 _NO_NETWORK = np.empty((0, 2), np.int64)
