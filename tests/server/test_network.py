@@ -10,6 +10,8 @@ import pytest
 
 import byzwire
 from byzwire import InputError, RunError
+from byzwire.common.aggregation import LINKS
+from byzwire.common.aggregation.chain import Chain
 from byzwire.common.wire.transport import Timing
 from byzwire.proto.byzwire_pb2 import Down, Up
 from byzwire.server import service
@@ -138,6 +140,20 @@ async def test_grace_leaves_a_staller_behind_where_the_timeout_would_not(blobs):
         await cluster.until(lambda: cluster.rounds.seats[6].aggregated >= 3)
         summary = await cluster.stop()
     assert summary["share_of_rounds"][6] < 0.5 and summary["rejected_messages"] == 0
+
+
+@pytest.mark.parametrize("stage", [[], ["nnm"], ["bucketing"]])
+@pytest.mark.parametrize("rule", ["median", "trimmed-mean", "geometric-median", "krum"])
+async def test_three_attackers_who_leave_halt_no_chain_even_at_its_fewest_workers(blobs, stage, rule):
+    workers = Chain([LINKS.parse(name) for name in [*stage, rule]]).least_rows(3)
+    table = small(blobs, rounds=ENDLESS, workers=workers, defense={"tolerate": 3, "chain": [*stage, rule]})
+    async with cluster_of(table) as cluster:
+        cluster.start(range(workers))
+        await cluster.more_rounds(2)
+        for worker in range(3):
+            cluster.tasks[worker].cancel()
+        await cluster.more_rounds(10)
+        assert (await cluster.stop())["missed_replies"] >= 3 * 8
 
 
 def test_a_servers_own_grace():
