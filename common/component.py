@@ -35,10 +35,15 @@ def _spelling(value: Any) -> Any:
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
-def _locate(path: str, info: ValidationInfo) -> str:
+def locate(path: str, folder: Path) -> str:
+    """An absolute path, or the name of a built-in data set."""
     if path.lower().startswith("builtin:"):
         return path.lower()
-    return str((Path((info.context or {}).get("folder", ".")) / Path(path).expanduser()).resolve())
+    return str((folder / Path(path).expanduser()).resolve())
+
+
+def _locate(path: str, info: ValidationInfo) -> str:
+    return locate(path, (info.context or {}).get("folder", Path.cwd()))
 
 
 AnyCase = BeforeValidator(_spelling)

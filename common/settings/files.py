@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from byzwire.common.component import BadKeyError, Part, Table
+from byzwire.common.component import BadKeyError, Part, Table, locate
 from byzwire.common.errors import InputError
 from byzwire.common.settings.schema import Settings
 
 MAX_FILE_BYTES = 64 << 20
+_PATH_KEYS = {("data", "train"), ("data", "test"), ("model", "init")}
 
 Description = str | PathLike[str] | Mapping[str, Any]
 
@@ -117,7 +118,9 @@ def _override(table: dict[str, Any], override: str) -> None:
         node = node[place]
     node, place = _place(node, last, key)
     if text.strip():
-        node[place] = parse_value(text.strip())
+        node[place] = value = parse_value(text.strip())
+        if (*parents, last) in _PATH_KEYS and isinstance(value, str):
+            node[place] = locate(value, Path.cwd())  # As for any path on a command line.
     elif isinstance(node, list) or place in node:
         del node[place]
 

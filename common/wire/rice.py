@@ -1,4 +1,4 @@
-"""Rice coding of K ascending indices below d, in at most 1.11 log2 C(d, K) bits and a few bytes.
+"""Rice coding of K ascending indices below d: for K <= d/2, at most 1.12 log2 C(d, K) bits and 2 bytes.
 
 proto/README.md gives the layout. The decoder reads untrusted bytes and numba checks no bounds, so it
 checks its own. Each set of indices has exactly one code.

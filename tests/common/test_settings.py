@@ -1,4 +1,5 @@
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +89,12 @@ def test_letter_case_a_byte_order_mark_and_shorthands_change_nothing(tmp_path):
 def test_nan_on_the_command_line_names_the_attack(blobs):
     settings = load(small(blobs, attack="ipm"), ATTACKS, ["attackers.attack=nan"])
     assert settings.attackers[0].attack.title == "nan"
+
+
+def test_paths_are_relative_to_the_file_but_on_the_command_line_to_the_working_directory(tmp_path):
+    file = write_toml(tmp_path / "x.toml", {"data": {"train": "a"}})
+    data = load(file, ATTACKS, ["data.test=b"]).data
+    assert (data.train, data.test) == (str(tmp_path / "a"), str(Path.cwd() / "b"))
 
 
 def test_overrides(blobs):
