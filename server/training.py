@@ -76,10 +76,13 @@ class Training:
         """Step and take stock, or fail if the round is below its quorum."""
         if self.rounds.faulty() is None:
             missing = self.rounds.missing()
+            slow = any(self.rounds.seats[worker].asked for worker in missing)
             self.end(
                 "failed",
                 f"round {self.rounds.round} has too few workers to go on safely; "
-                f"missing: {', '.join(map(str, missing))}. Start them, then continue with --resume",
+                f"missing: {', '.join(map(str, missing))}. "
+                f"{'Raise round_timeout if they are only slow' if slow else 'Start them'}, "
+                "then continue with --resume",
             )
             return
         self.rounds.close()

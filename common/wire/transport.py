@@ -22,7 +22,7 @@ class Timing:
     """The transport's own deadlines, in seconds. gRPC's threads answer pings even in a long step."""
 
     ping_every: float = 10
-    ping_timeout: float = 30
+    ping_timeout: float = 60
     hello: float = 10  # For a new connection to finish TLS, open a stream, and introduce itself.
     chunk: float = 60  # For each chunk of a long reply.
     farewell: float = 10  # For the workers to save their state and hang up after a Stop.
@@ -36,6 +36,10 @@ def _common(timing: Timing, longest_vector: int) -> Options:
         ("grpc.keepalive_timeout_ms", int(1000 * timing.ping_timeout)),
         ("grpc.http2.ping_timeout_ms", int(1000 * timing.ping_timeout)),
         ("grpc.http2.max_pings_without_data", 0),
+        # A window that may not grow keeps about one chunk in flight. That bounds what a flood can make the
+        # server buffer, and how long a ping can queue behind a vector on a slow link.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", 128 << 10),
     ]
 
 
@@ -45,10 +49,7 @@ def server_options(timing: Timing, longest_vector: int, workers: int) -> Options
         ("grpc.so_reuseport", 0),
         ("grpc.max_concurrent_streams", 1),
         ("grpc.max_allowed_incoming_connections", 3 * workers + SPARE_CONNECTIONS),
-        # gRPC buffers what a stream sends, up to its window, even for a call that waits to be accepted
-        # or was cancelled while waiting. So the window may not grow, and few calls may wait.
-        ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", 128 << 10),
+        # gRPC buffers a window's worth even for a call that waits to be accepted, so few may wait.
         ("grpc.server.max_pending_requests", workers + 32),
         ("grpc.server.max_pending_requests_hard_limit", workers + 64),
         ("grpc.server_handshake_timeout_ms", int(1000 * timing.hello)),

@@ -189,6 +189,17 @@ async def test_a_worker_in_a_long_step_outlives_the_keepalive_and_a_frozen_one_d
         assert [seat.connection for seat in seats] == [*connections[:6], None]
 
 
+async def test_a_vector_that_takes_longer_than_a_ping_may_does_not_drop_a_slow_link():
+    table, timing = (
+        quadratic(1_500_000, workers=1, defense={}, rounds=1),
+        Timing(ping_every=0.2, ping_timeout=2),
+    )
+    async with cluster_of(table, timing) as cluster, Proxy(cluster.server.port, 1.5e6) as proxy:
+        cluster.start([0], proxy.address)
+        await cluster.until(lambda: cluster.rounds.round or cluster.rounds.seats[0].resync.strikes)
+        assert cluster.rounds.seats[0].resync.strikes == 0
+
+
 @linux_only
 async def test_a_worker_that_answers_without_reading_is_evicted():
     table = quadratic(200_000, "byz-ef21", k=1, rounds=ENDLESS)

@@ -227,7 +227,9 @@ def test_the_absent_count_as_faulty_where_the_chain_needs_it_and_the_log_says_so
         for worker in range(4):
             rig.serve(worker)
         rig.training.close()
-        assert rig.training.status == "failed" and "missing: 4, 5, 6" in rig.training.reason
+        assert (
+            rig.training.status == "failed" and "missing: 4, 5, 6. Raise round_timeout" in rig.training.reason
+        )
 
 
 def test_workers_in_back_off_are_recalled_when_the_quorum_needs_them(blobs):

@@ -1,6 +1,7 @@
 """A real gRPC server inside the test's own event loop, with real or hand-driven workers."""
 
 import asyncio
+import math
 from contextlib import asynccontextmanager, suppress
 
 import grpc
@@ -82,7 +83,8 @@ STREAM_ENDED = (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateEr
 class Proxy:
     """Forwards loopback connections and counts their bytes. Once frozen, it lets nothing more through."""
 
-    def __init__(self, port):
+    def __init__(self, port, bytes_per_second=math.inf):
+        self._rate = bytes_per_second
         self.port, self.up, self.down, self.frozen = port, 0, 0, False
 
     async def __aenter__(self):
@@ -102,6 +104,7 @@ class Proxy:
     async def _pump(self, reader, writer, direction):
         try:
             while data := await reader.read(1 << 16):
+                await asyncio.sleep(len(data) / self._rate)
                 if not self.frozen:
                     setattr(self, direction, getattr(self, direction) + len(data))
                     writer.write(data)
