@@ -139,7 +139,11 @@ async def _conduct(server: "Server", training: Training) -> Summary:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for number in SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, server.interrupt)
-    return await server.run(training)
+    summary = await server.run(training)
+    # gRPC's tasks for the last calls outlive its stop, and print tracebacks if the loop's end cancels them.
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(tasks, timeout=2)
+    return summary
 
 
 @contextmanager

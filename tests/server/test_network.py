@@ -256,7 +256,10 @@ async def test_a_stream_that_does_not_start_with_a_hello_is_ended(blobs, frame):
 
 
 async def test_a_flood_of_streams_holds_few_of_them_open_and_stops_nobody(blobs):
-    async with cluster_of(small(blobs, rounds=ENDLESS, grace=0.05)) as cluster, AsyncExitStack() as stack:
+    async with (
+        cluster_of(small(blobs, rounds=ENDLESS, round_timeout=1)) as cluster,
+        AsyncExitStack() as stack,
+    ):
         cluster.start(range(6))
         calls = []
         for _ in range(100):
