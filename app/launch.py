@@ -133,9 +133,8 @@ def _prepare(job: Job, *, local: bool) -> tuple[Experiment, Floats]:
 
 
 async def _conduct(server: "Server", training: Training) -> Summary:
-    with suppress(
-        ValueError, OSError
-    ):  # A connection takes two descriptors, and the soft limit is often 1024.
+    # A connection takes two descriptors, and the soft limit is often 1024.
+    with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for number in SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, server.interrupt)

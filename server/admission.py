@@ -23,13 +23,12 @@ class Gate:
             claimed.isascii() and claimed.isdigit() and len(claimed) < 9 and int(claimed) < self._workers
         ):
             return None
+        worker = int(claimed)
         if self._token is None:
-            return int(claimed)
-        expected, offered = (
-            self._credential(int(claimed)),
-            headers.get(TOKEN_KEY, "").encode(errors="replace"),
-        )
-        return int(claimed) if expected and hmac.compare_digest(offered, expected) else None
+            return worker
+        expected = self._credential(worker)
+        offered = headers.get(TOKEN_KEY, "").encode(errors="replace")
+        return worker if expected and hmac.compare_digest(offered, expected) else None
 
     def revoked(self) -> list[int]:
         return [worker for worker in range(self._workers) if self._token and not self._credential(worker)]

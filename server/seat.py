@@ -38,9 +38,7 @@ class Backoff:
 class Seat:
     worker: int
     connection: Connection | None = None
-    synced: bool = (
-        False  # Once its reply is in, the worker's mirror equals its row. Else it needs a snapshot.
-    )
+    synced: bool = False  # Its mirror equals its row once its reply is in. Else it needs a snapshot.
     next_round: int = 0  # That of the first broadcast that it has not been sent.
     stamp: int = 0  # That of the checkpoint from which it may still resume.
     asked: Broadcast | None = None  # What it has yet to answer.

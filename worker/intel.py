@@ -40,7 +40,7 @@ class Intel:
 
     def __init__(self, halves: Sequence[WorkerHalf]) -> None:
         self._halves = halves
-        self._cached: tuple[Broadcast, Floats, Floats] | None = None
+        self._cached: tuple[int, Floats, Floats] | None = None
 
     def observe(self, broadcast: Broadcast, *, answered: bool) -> None:
         """See a broadcast that an attacker received."""
@@ -48,10 +48,10 @@ class Intel:
     def state(self) -> dict[str, Array]:
         return {}
 
-    def moments(self, broadcast: Broadcast) -> tuple[Floats, Floats]:
+    def moments(self, round: int) -> tuple[Floats, Floats]:
         """The mean and sample standard deviation, in float64, of the honest rows once they answer."""
-        if self._cached is None or self._cached[0].round != broadcast.round:
-            self._cached = broadcast, *_moments([half.g for half in self._halves])
+        if self._cached is None or self._cached[0] != round:
+            self._cached = round, *_moments([half.g for half in self._halves])
         return self._cached[1:]
 
 

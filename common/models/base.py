@@ -12,6 +12,8 @@ from byzwire.common.component import AnyCase, Component, FilePath
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.models.penalty import Penalty
 
+Regularizer = Annotated[Literal["nonconvex", "l2", "none"], AnyCase]
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -67,7 +69,7 @@ class Model(Component):
     NEEDS_DATA: ClassVar[bool] = True
 
     kind: str
-    regularizer: Annotated[Literal["nonconvex", "l2", "none"], AnyCase] = "nonconvex"
+    regularizer: Regularizer = "nonconvex"
     strength: float = Field(default=0.001, ge=0)
     init: float | FilePath = 0.0
 

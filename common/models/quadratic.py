@@ -6,16 +6,14 @@ spaced evenly within `spread` of 1, so the minimum of the unregularised mean is 
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
 from byzwire.common.arrays import Array, DType, Floats
-from byzwire.common.component import AnyCase
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.jit import kernel, reduction
-from byzwire.common.models.base import Loss, Model, Scores, Task
+from byzwire.common.models.base import Loss, Model, Regularizer, Scores, Task
 from byzwire.common.streams import uniform
 
 
@@ -40,7 +38,7 @@ class Quadratic(Model):
     kind: str = "quadratic"
     dim: int = Field(ge=1)
     spread: float = Field(default=0.1, ge=0, le=1e6)
-    regularizer: Annotated[Literal["nonconvex", "l2", "none"], AnyCase] = "none"
+    regularizer: Regularizer = "none"
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
         return QuadraticTask(self, dtype, honest, key)

@@ -41,7 +41,7 @@ class Turn:
         return message
 
     def moments(self) -> tuple[Floats, Floats]:
-        return settled(self.intel).moments(self.broadcast)
+        return settled(self.intel).moments(self.broadcast.round)
 
     def choose(self, count: int) -> int:
         """One of range(count), at random."""
