@@ -18,7 +18,7 @@ from typing import NoReturn
 from byzwire.common.errors import InputError, RunError
 from byzwire.common.experiment import Experiment
 from byzwire.server.folder import RunFolder
-from byzwire.worker.client import Route, take_part
+from byzwire.worker.client import Client, Route, take_part
 from byzwire.worker.participant import host
 
 log = logging.getLogger(__name__)
@@ -75,8 +75,8 @@ def _live(
         logging.getLogger("byzwire").setLevel(logging.ERROR)  # The server reports the same events.
         participants = host(experiment, ids, folder.worker_store)
         address = f"127.0.0.1:{int.from_bytes(os.read(news[0], 2))}"
-        routes = [Route(address, tokens[worker]) for worker in ids]
-        asyncio.run(take_part(participants, routes, [signal.SIGTERM]))
+        clients = [Client(one, Route(address, tokens[one.worker])) for one in participants]
+        asyncio.run(take_part(clients, [signal.SIGTERM]))
     except (InputError, RunError) as error:
         log.error("%s", error)
     except Exception:

@@ -3,16 +3,19 @@
 import asyncio
 import signal
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from byzwire.common.checkpoints import CheckpointStore
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
+from byzwire.common.exporting import exporting
 from byzwire.common.keys import CERTIFICATE, Keys
 from byzwire.common.settings.schema import Settings
 from byzwire.common.warm_up import warm_up_links, warm_up_worker
 from byzwire.worker.attacks.base import Attack
-from byzwire.worker.client import Route, take_part
+from byzwire.worker.client import Client, Route, take_part
+from byzwire.worker.metrics import ClientCollector
 from byzwire.worker.participant import host
 
 
@@ -26,6 +29,7 @@ def join(
     attack: Attack | None,
     state: Path | None,
     patience: float,
+    metrics: str | None,
 ) -> signal.Signals | None:
     """Work until the run is over. Returns the signal that ended the work early, if one did."""
     for worker in ids:
@@ -46,4 +50,8 @@ def join(
     )
     warm_up_worker(experiment)
     warm_up_links(experiment)
-    return asyncio.run(take_part(participants, routes, (signal.SIGINT, signal.SIGTERM)))
+    clients = [Client(participant, route) for participant, route in zip(participants, routes, strict=True)]
+    with exporting(metrics) if metrics else nullcontext() as registry:
+        if registry:
+            registry.register(ClientCollector(clients))
+        return asyncio.run(take_part(clients, (signal.SIGINT, signal.SIGTERM)))

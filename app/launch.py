@@ -47,7 +47,7 @@ class Job:
 
 
 def simulate(job: Job) -> Summary:
-    experiment, x = _prepare(job, local=True)
+    experiment, x = prepare(job.settings, local=True)
     with RunFolder(job.out, experiment, resume=job.resume) as folder, job.watch() as watcher:
         training = Training(experiment, x, experiment.streams, folder, job.started, watcher)
         with _on_signals(lambda: training.end("interrupted")):
@@ -60,7 +60,7 @@ def run_locally(job: Job) -> Summary:
     from byzwire.server.admission import Gate
     from byzwire.server.network import Server
 
-    experiment, x = _prepare(job, local=True)
+    experiment, x = prepare(job.settings, local=True)
     processes = job.settings.honest + len(job.settings.groups())
     require_memory(processes * _PROCESS_BYTES, f"a run of {processes} worker processes", "use --simulate")
     tokens = [secrets.token_hex(32) for _ in range(job.settings.workers)]
@@ -81,24 +81,25 @@ def run_locally(job: Job) -> Summary:
             return asyncio.run(main())
 
 
-def serve(job: Job, address: str, keys: Keys | None, metrics: str | None) -> Summary:
+def serve(job: Job, address: str, keys: Keys | None, metrics: str | None, pace: float) -> Summary:
     """Be the server of workers that are started elsewhere. With no keys, anyone may connect."""
     import grpc
 
+    from byzwire.common.exporting import exporting
     from byzwire.server.admission import Gate
-    from byzwire.server.metrics import exporting
+    from byzwire.server.metrics import RunCollector
     from byzwire.server.network import Server, adaptive_grace
 
     gate, credentials, secret = Gate(job.settings.workers, None), None, Streams.from_seed(job.settings.seed)
     if keys:
         gate, secret = Gate(job.settings.workers, keys.token), Streams(keys.read(SECRET))
         credentials = grpc.ssl_server_credentials([keys.server_pair()])
-    experiment, x = _prepare(job, local=False)
+    experiment, x = prepare(job.settings, local=False)
 
     async def main() -> Summary:
-        server = Server(experiment, address, gate, credentials, adaptive_grace)
+        server = Server(experiment, address, gate, credentials, adaptive_grace, pace=pace)
         with (
-            exporting(metrics) if metrics else nullcontext() as collector,
+            exporting(metrics) if metrics else nullcontext() as registry,
             RunFolder(job.out, experiment, resume=job.resume) as folder,
         ):
             warm_up_links(experiment)
@@ -107,15 +108,19 @@ def serve(job: Job, address: str, keys: Keys | None, metrics: str | None) -> Sum
             log.info("listening on %s:%d; the model needs %s", address.rpartition(":")[0], server.port, need)
             with job.watch() as watcher:
                 training = Training(experiment, x, secret, folder, job.started, watcher)
-                if collector:
-                    collector.training = training
-                return await _conduct(server, training)
+                if not registry:
+                    return await _conduct(server, training)
+                registry.register(collector := RunCollector(training))
+                summary = await _conduct(server, training)
+                collector.await_last_scrape()
+                return summary
 
     return asyncio.run(main())
 
 
-def _prepare(job: Job, *, local: bool) -> tuple[Experiment, Floats]:
-    experiment = Experiment(job.settings, local=local)
+def prepare(settings: Settings, *, local: bool) -> tuple[Experiment, Floats]:
+    """The experiment as its server sees it, and the first model. Refuses what cannot work."""
+    experiment = Experiment(settings, local=local)
     settings = experiment.settings
     experiment.require_server_memory(local=local)
     if settings.target_grad_norm_sq is not None and experiment.private:

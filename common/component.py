@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
@@ -43,7 +44,7 @@ def locate(path: str, folder: Path) -> str:
 
 
 def _locate(path: str, info: ValidationInfo) -> str:
-    return locate(path, (info.context or {}).get("folder", Path.cwd()))
+    return str((info.context or {}).get("locate", partial(locate, folder=Path.cwd()))(path))
 
 
 AnyCase = BeforeValidator(_spelling)

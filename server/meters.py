@@ -2,10 +2,12 @@
 
 import math
 import time
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, get_args
+
+Phase = Literal["encoding", "waiting", "decoding", "aggregating", "evaluating", "saving"]
 
 
 @dataclass(slots=True)
@@ -14,51 +16,96 @@ class Flow:
     down: int = 0
 
 
+def total(flows: Iterable[Flow]) -> Flow:
+    flows = list(flows)
+    return Flow(sum(flow.up for flow in flows), sum(flow.down for flow in flows))
+
+
+class Durations:
+    """A histogram in steps of 1%."""
+
+    def __init__(self, steps: Iterable[tuple[int, int]] = ()) -> None:
+        self.steps = Counter(dict(steps))
+
+    def add(self, seconds: float) -> None:
+        self.steps[round(100 * math.log(max(seconds, 1e-9)))] += 1
+
+    def counts(self) -> list[tuple[float, int]]:
+        """Seconds, ascending, and how often each was seen. Any thread may ask."""
+        return [(math.exp(step / 100), count) for step, count in sorted(self.steps.copy().items())]
+
+    def median(self) -> float | None:
+        left = self.steps.total() / 2
+        return next((seconds for seconds, count in self.counts() if (left := left - count) <= 0), None)
+
+
+@dataclass(slots=True)
+class Link:
+    """What one worker id has cost since this process started."""
+
+    message: Flow = field(default_factory=Flow)
+    replies: int = 0
+    reply_seconds: float = 0.0
+
+
 class Meters:
     def __init__(self, started: float) -> None:
         """`started` is when the command began, on the monotonic clock."""
         self.message = Flow()
-        self.read_sockets: Callable[[], Flow | None] = lambda: None  # The driver's count since it started.
+        self.links: defaultdict[int, Link] = defaultdict(Link)
+        self.read_sockets: Callable[[], dict[int, Flow] | None] = lambda: None  # By worker, in this process.
+        self.rounds = Durations()
+        self.replies = Durations()
+        self.phases: dict[Phase, float] = dict.fromkeys(get_args(Phase), 0.0)
         self._earlier_sockets: Flow | None = Flow()
         self._started = started
         self._earlier_seconds = 0.0
         self._startup: float | None = None
-        self._opened = 0.0
-        self._durations: Counter[int] = Counter()  # In steps of 1%.
+        self._opened = self._lapped = 0.0
+
+    def lap(self, phase: Phase) -> float:
+        """Count the time since the last lap as spent on `phase`. Returns the time now."""
+        now = time.monotonic()
+        if self._startup is not None:
+            self.phases[phase] += now - self._lapped
+        self._lapped = now
+        return now
 
     def open_round(self) -> None:
-        self._opened = time.monotonic()
+        self._opened = self._lapped = time.monotonic()
         if self._startup is None:
             self._startup = self._opened - self._started
 
     def close_round(self) -> None:
-        self._durations[round(100 * math.log(max(time.monotonic() - self._opened, 1e-9)))] += 1
+        self.rounds.add(self.lap("aggregating") - self._opened)
+
+    def count_reply(self, worker: int, seconds: float) -> None:
+        link = self.links[worker]
+        link.replies += 1
+        link.reply_seconds += seconds
+        self.replies.add(seconds)
 
     def elapsed(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._started
 
     def bytes(self) -> dict[str, dict[str, int | None]]:
         now, earlier = self.read_sockets(), self._earlier_sockets
-        up, down = (now.up + earlier.up, now.down + earlier.down) if now and earlier else (None, None)
-        return {
-            "message": {"up": self.message.up, "down": self.message.down},
-            "socket": {"up": up, "down": down},
-        }
+        socket = asdict(total([earlier, *now.values()])) if earlier and now is not None else None
+        return {"message": asdict(self.message), "socket": socket or {"up": None, "down": None}}
 
     def seconds(self) -> dict[str, float | None]:
-        median, left = None, self._durations.total() / 2
-        for step, count in sorted(self._durations.items()):
-            if (left := left - count) <= 0:
-                median = math.exp(step / 100)
-                break
-        return {"startup": self._startup, "total": self.elapsed(), "median_round": median}
+        return {"startup": self._startup, "total": self.elapsed(), "median_round": self.rounds.median()}
 
     def record(self) -> dict[str, Any]:
-        return {"bytes": self.bytes(), "seconds": self.elapsed(), "durations": list(self._durations.items())}
+        return {
+            "bytes": self.bytes(),
+            "seconds": self.elapsed(),
+            "durations": list(self.rounds.steps.items()),
+        }
 
     def restore(self, record: dict[str, Any]) -> None:
         self.message = Flow(**record["bytes"]["message"])
         sockets = record["bytes"]["socket"]
         self._earlier_sockets = None if sockets["up"] is None else Flow(**sockets)
         self._earlier_seconds = record["seconds"]
-        self._durations = Counter(dict(record["durations"]))
+        self.rounds = Durations(record["durations"])

@@ -1,59 +1,113 @@
-"""The state of a run, for Prometheus. It is read when scraped, so it costs the rounds nothing."""
+"""The state of a run, for Prometheus. It is gathered when scraped, from counts that the run keeps anyway."""
 
+import threading
+import time
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import asdict
+from typing import get_args
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import HistogramMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from byzwire.common.errors import InputError
-from byzwire.common.wire.transport import split_address
+from byzwire.common.errors import Offence
+from byzwire.common.exporting import family
+from byzwire.server.meters import Durations
+from byzwire.server.suspicion import Suspicion
 from byzwire.server.training import Training
+
+_MOST_SECONDS_TO_LINGER = 20.0
+_SECONDS_TO_SEND = 0.5
+_BOUNDS = [*(float(f"{lead}e{power}") for power in range(-4, 3) for lead in (1, 2, 5)), float("inf")]
 
 
 class RunCollector(Collector):
-    training: Training | None = None
+    def __init__(self, training: Training) -> None:
+        self._training = training
+        self._suspicion = training.suspicion = Suspicion(training.settings.workers)
+        self._scrapes: deque[float] = deque(maxlen=2)
+        self._end_seen = threading.Event()
+
+    def await_last_scrape(self) -> None:
+        """If someone scrapes regularly, let them see how the run ended."""
+        if len(self._scrapes) == 2 and self._training.status != "interrupted":
+            self._end_seen.wait(min(2 * (self._scrapes[1] - self._scrapes[0]), _MOST_SECONDS_TO_LINGER))
+            time.sleep(_SECONDS_TO_SEND)
 
     def collect(self) -> Iterator[Metric]:
-        if self.training is None:
-            return
-        rounds = self.training.rounds
-        yield CounterMetricFamily("byzwire_rounds", "Rounds closed", rounds.round)
-        yield CounterMetricFamily(
-            "byzwire_rejected_messages", "Messages that were not legal", rounds.rejected
-        )
-        yield CounterMetricFamily("byzwire_missed_replies", "Rows left out of an aggregate", rounds.missed)
-        for name, value in self.training.scores.items():
+        self._scrapes.append(time.monotonic())
+        if self._training.status:
+            self._end_seen.set()
+        for part in (self._progress, self._traffic, self._times, self._workers):
+            yield from part()
+
+    def _progress(self) -> Iterator[Metric]:
+        training, rounds, experiment = self._training, self._training.rounds, self._training.experiment
+        workers = len(rounds.seats)
+        for name, text, value in [
+            ("rounds_total", "Rounds closed", rounds.round),
+            ("planned_rounds", "Rounds to run", training.settings.rounds),
+            ("diverged", "1 if the model has blown up", training.status == "diverged"),
+            ("rejected_messages_total", "Messages that were not legal", rounds.rejected),
+            ("missed_replies_total", "Rows left out of an aggregate", rounds.missed),
+            ("workers", "Ids in the experiment", workers),
+            ("workers_present", "Rows in the latest aggregate", None if rounds.first else rounds.present),
+            ("workers_needed", "The quorum", experiment.chain.quorum(workers, experiment.tolerate)),
+            *((name, "At the latest evaluation", score) for name, score in training.scores.items()),
+        ]:
             if value is not None:
-                yield GaugeMetricFamily(f"byzwire_{name}", "At the latest evaluation", value)
-        traffic = CounterMetricFamily("byzwire_bytes", "Bytes on the wire", labels=["layer", "direction"])
-        for layer, flow in self.training.meters.bytes().items():
-            for direction, count in flow.items():
-                if count is not None:
-                    traffic.add_metric([layer, direction], count)
-        connected = GaugeMetricFamily("byzwire_worker_connected", "1 if connected", labels=["worker"])
-        aggregated = CounterMetricFamily(
-            "byzwire_worker_rounds", "Rounds that used its row", labels=["worker"]
+                yield family(name, text, (), [((), value)])
+
+    def _traffic(self) -> Iterator[Metric]:
+        meters, experiment = self._training.meters, self._training.experiment
+        totals = (((layer, way), n) for layer, flow in meters.bytes().items() for way, n in flow.items())
+        yield family("bytes_total", "Bytes on the wire", ("layer", "direction"), totals)
+        messages = {worker: link.message for worker, link in meters.links.copy().items()}
+        samples = (
+            ((worker, layer, way), count)
+            for layer, flows in [("message", messages), ("socket", meters.read_sockets() or {})]
+            for worker, flow in flows.items()
+            for way, count in asdict(flow).items()
         )
-        for seat in rounds.seats:
-            connected.add_metric([str(seat.worker)], seat.connection is not None)
-            aggregated.add_metric([str(seat.worker)], seat.aggregated)
-        yield from (traffic, connected, aggregated)
+        yield family("worker_bytes_total", "Bytes of one worker", ("worker", "layer", "direction"), samples)
+        replies = sum(seat.accepted for seat in self._training.rounds.seats)
+        dense = 2 * replies * experiment.dim * experiment.dtype.itemsize
+        yield family(
+            "dense_bytes_total", "A dense vector each way for each accepted reply", (), [((), dense)]
+        )
+
+    def _times(self) -> Iterator[Metric]:
+        meters = self._training.meters
+        phases = (([phase], seconds) for phase, seconds in meters.phases.items())
+        yield family("phase_seconds_total", "Where the server's time went", ["phase"], phases)
+        yield _histogram("round_duration_seconds", "From the broadcast to the step", meters.rounds)
+        yield _histogram("reply_latency_seconds", "From a request to its accepted reply", meters.replies)
+        latency = SummaryMetricFamily(
+            "byzwire_worker_reply_latency_seconds", "From a request to its accepted reply", labels=["worker"]
+        )
+        for worker, link in meters.links.copy().items():
+            latency.add_metric([str(worker)], link.replies, link.reply_seconds)
+        yield latency
+
+    def _workers(self) -> Iterator[Metric]:
+        seats = self._training.rounds.seats
+        columns: list[tuple[str, str, list[float]]] = [
+            ("worker_connected", "1 if connected", [seat.connection is not None for seat in seats]),
+            ("worker_rounds_total", "Rounds that used its row", [seat.aggregated for seat in seats]),
+            ("worker_suspicion", "How unlike the others its row is", self._suspicion.scores.tolist()),
+        ]
+        for name, text, values in columns:
+            yield family(name, text, ["worker"], (([worker], value) for worker, value in enumerate(values)))
+        offences = (((s.worker, kind), s.offences[kind]) for s in seats for kind in get_args(Offence))
+        yield family(
+            "worker_rejections_total", "Its messages that were not legal", ("worker", "reason"), offences
+        )
 
 
-@contextmanager
-def exporting(address: str) -> Iterator[RunCollector]:
-    host, port = split_address(address, "--metrics")
-    registry, collector = CollectorRegistry(), RunCollector()
-    registry.register(collector)
-    ProcessCollector(registry=registry)
-    try:
-        server, _ = start_http_server(port, host.strip("[]"), registry)
-    except OSError as error:
-        raise InputError(f"--metrics {address}: cannot listen there: {error.strerror}") from None
-    try:
-        yield collector
-    finally:
-        server.shutdown()
-        server.server_close()
+def _histogram(name: str, text: str, durations: Durations) -> Metric:
+    counts = durations.counts()
+    buckets = [
+        (str(top).replace("inf", "+Inf"), sum(n for seconds, n in counts if seconds <= top))
+        for top in _BOUNDS
+    ]
+    return HistogramMetricFamily(f"byzwire_{name}", text, buckets, sum(seconds * n for seconds, n in counts))

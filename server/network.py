@@ -10,7 +10,7 @@ import grpc
 
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
-from byzwire.common.wire import transport
+from byzwire.common.wire import health, transport
 from byzwire.common.wire.transport import Timing
 from byzwire.server.admission import Gate
 from byzwire.server.service import Service
@@ -41,7 +41,10 @@ class Server:
         credentials: grpc.ServerCredentials | None = None,
         default_grace: Grace | None = None,
         timing: Timing | None = None,
+        pace: float = 0.0,
     ) -> None:
+        """`pace` is the least time from one round's start to the next."""
+        self._pace = pace
         self._settings = settings = experiment.settings
         self._gate = gate
         self._timing = timing or Timing()
@@ -79,18 +82,23 @@ class Server:
         service = Service(training, self._gate, self.port, self._timing, self._changed)
         handler: dict[str, Any] = {transport.METHOD: grpc.stream_stream_rpc_method_handler(service.exchange)}
         self._grpc.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(transport.SERVICE, handler)]
+            [
+                grpc.method_handlers_generic_handler(transport.SERVICE, handler),
+                health.handler(lambda: not training.status),
+            ]
         )
+        training.begin()
         await self._grpc.start()
         patrol = asyncio.create_task(self._patrol(service))
         try:
-            training.begin()
             await self._gather(training, service)
             while not training.status and not self.interrupted:
+                next_start = self._loop.time() + self._pace
                 training.open()
                 await self._collect(training)
                 if not (self.interrupted and training.rounds.faulty() is None):
                     training.close()
+                await self._until(lambda: self.interrupted or bool(training.status), next_start)
             training.end("interrupted")
             service.say_farewell(training.stop())
             await self._see_off(training, service)

@@ -43,6 +43,7 @@ class Rounds:
         self.fresh: set[int] = set()  # Whose rows go into the next aggregate.
         self.rejected = 0
         self.missed = 0
+        self.present = 0  # The rows in the latest aggregate.
         self._backlog = Backlog(x.nbytes)
         self._checkpoint = 0
         self._broadcast: Broadcast | None = None
@@ -121,7 +122,7 @@ class Rounds:
                 reply, seat.assembly = seat.assembly.head, None
                 self._apply(seat, reply, data)
         except ProtocolError as error:
-            self._reject(seat, str(error))
+            self._reject(seat, error)
 
     def faulty(self) -> int | None:
         """The f with which the fresh rows can be aggregated, or None if they are below the quorum."""
@@ -153,7 +154,8 @@ class Rounds:
             seat.aggregated += seat.worker in self.fresh
             if seat.asked or not seat.connection:
                 seat.owes = True
-        self.missed += len(self.seats) - len(self.fresh)
+        self.present = len(self.fresh)
+        self.missed += len(self.seats) - self.present
         self.awaited.clear()
         self.fresh.clear()
         self.round, self.first, self.is_open, self._snapshot = self.round + 1, False, False, None
@@ -190,12 +192,14 @@ class Rounds:
 
     def _expected(self, seat: Seat, up: Up) -> Reply:
         if seat.asked is None:
-            raise ProtocolError("a message that was not asked for")
+            raise ProtocolError("a message that was not asked for", "out_of_turn")
         if not up.HasField("reply"):
             raise ProtocolError("not a reply")
         reply = up.reply
         if reply.round != seat.asked.round:
-            raise ProtocolError(f"a reply to round {reply.round} instead of {seat.asked.round}")
+            raise ProtocolError(
+                f"a reply to round {reply.round} instead of {seat.asked.round}", "out_of_turn"
+            )
         dense = self._method.wants_dense(seat.asked)
         if reply.overwrite != dense and (dense or not self._accept_dense):
             raise ProtocolError(
@@ -211,12 +215,13 @@ class Rounds:
         self.fresh.add(seat.worker)
         self.awaited.discard(seat.worker)
 
-    def _reject(self, seat: Seat, reason: str) -> None:
+    def _reject(self, seat: Seat, error: ProtocolError) -> None:
         self.rejected += 1
+        seat.offences[error.kind] += 1
         seat.rejections += 1
         if self._desync(seat):
-            log.warning("worker %d was rejected in round %d: %s", seat.worker, self.round, reason)
-            self._send(seat, [Down(rejection={"reason": reason}).SerializeToString()])
+            log.warning("worker %d was rejected in round %d: %s", seat.worker, self.round, error)
+            self._send(seat, [Down(rejection={"reason": str(error)}).SerializeToString()])
         if seat.rejections >= MAX_REJECTIONS:
             self._evict(seat)
 

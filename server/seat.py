@@ -1,8 +1,10 @@
 """What the server knows about one worker id."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
+from byzwire.common.errors import Offence
 from byzwire.common.methods.base import Broadcast
 from byzwire.common.wire.frames import Assembly
 from byzwire.proto.byzwire_pb2 import Reply
@@ -46,6 +48,7 @@ class Seat:
     owes: bool = False  # A round has closed without it, and it has not replied since.
     recalled: bool = False  # It was asked out of turn in this round, on this connection.
     rejections: int = 0  # Since it was last asked.
+    offences: Counter[Offence] = field(default_factory=Counter)
 
     # These outlast a resume.
     resync: Backoff = field(default_factory=Backoff)  # Until it gets another snapshot.

@@ -30,7 +30,7 @@ class Service:
         self, training: Training, gate: Gate, port: int, timing: Timing, changed: Callable[[], None]
     ):
         self._rounds = training.rounds
-        self._flow = training.meters.message
+        self._meters = training.meters
         self._gate = gate
         self._timing = timing
         self._changed = changed
@@ -52,12 +52,12 @@ class Service:
             self._note_refusal(f"a call from {context.peer()} has no valid id and token")
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "unknown id, or a wrong or revoked token")
             return
-        stream = Stream(context, self._flow)
+        stream = Stream(context, self._meters.message, self._meters.links[worker].message)
         writer = asyncio.create_task(stream.write_queued())
         try:
             _take_place(self._arriving, worker, stream)
             await asyncio.sleep(self._pause(worker))  # First, so that a flood of calls costs little.
-            stream.tap = self._sockets.tap(context.peer())
+            stream.tap = self._sockets.tap(context.peer(), worker)
             if await self._admit(worker, stream):
                 await self._listen(worker, stream)
             for _ in range(_PARTING_FRAMES):  # A dismissed worker hangs up once it has read why.
@@ -135,10 +135,15 @@ class Service:
                                 return
 
     def _deliver(self, worker: int, stream: Stream, frame: bytes | None) -> bool:
-        if frame is None or self._rounds.seats[worker].connection is not stream:
+        seat = self._rounds.seats[worker]
+        if frame is None or seat.connection is not stream:
             return False
         if not self._farewell:
+            accepted, arrived = seat.accepted, self._meters.lap("waiting")
             self._rounds.receive(worker, frame)
+            self._meters.lap("decoding")
+            if seat.accepted > accepted:
+                self._meters.count_reply(worker, arrived - stream.sent_at)
             self._changed()
         return True
 

@@ -12,7 +12,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import unquote
 
 from byzwire.common.wire.transport import SPARE_CONNECTIONS
-from byzwire.server.meters import Flow
+from byzwire.server.meters import Flow, total
 
 _COUNTERS = struct.Struct("120xQQ")  # tcpi_bytes_acked and tcpi_bytes_received, in struct tcp_info.
 
@@ -65,26 +65,25 @@ class Sockets:
     def __init__(self, port: int) -> None:
         self._port = port
         self._lock = threading.Lock()
-        self._tapped: dict[int, Tap] = {}
-        self._closed = Flow()
+        self._tapped: dict[int, tuple[int, Tap]] = {}  # By inode, with the worker.
+        self._closed: dict[int, Flow] = {}
         self._loitering: set[int] = set()
 
-    def tap(self, peer: str) -> Tap | None:
+    def tap(self, peer: str, worker: int) -> Tap | None:
         """Start counting the connection from `peer`, which is as gRPC gives it: `ipv4:1.2.3.4:5`."""
         host, _, port = unquote(peer).partition(":")[2].rpartition(":")
         wanted = _endpoint(host, int(port)) if port.isdigit() else None  # Or the call has ended already.
         for tap, endpoint in self._untapped() if wanted else ():
             if endpoint == wanted:
                 with self._lock:
-                    self._tapped[tap.inode] = tap
+                    self._tapped[tap.inode] = worker, tap
                 return tap
             tap.close()
         return None
 
     def retire(self, tap: Tap) -> None:
         with self._lock:
-            del self._tapped[tap.inode]
-            self._closed = _total([self._closed, tap.read()])
+            _count(self._closed, *self._tapped.pop(tap.inode))
         tap.close()
 
     def thin_crowd(self) -> None:
@@ -116,12 +115,16 @@ class Sockets:
             else:
                 tap.close()
 
-    def read(self) -> Flow | None:
+    def read(self) -> dict[int, Flow] | None:
+        """The bytes of each worker, over all the connections that it has had."""
         if sys.platform != "linux":
             return None
         with self._lock:
-            return _total([self._closed, *(tap.read() for tap in self._tapped.values())])
+            flows = dict(self._closed)
+            for worker, tap in self._tapped.values():
+                _count(flows, worker, tap)
+        return flows
 
 
-def _total(flows: list[Flow]) -> Flow:
-    return Flow(sum(flow.up for flow in flows), sum(flow.down for flow in flows))
+def _count(flows: dict[int, Flow], worker: int, tap: Tap) -> None:
+    flows[worker] = total([flows.get(worker, Flow()), tap.read()])

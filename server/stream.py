@@ -1,6 +1,7 @@
 """One worker's gRPC stream, as a connection whose sends never block the rounds."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -20,12 +21,13 @@ _MAX_QUEUED = 8
 class Stream:
     """Cancelling a gRPC read or write corrupts the stream, so a deadline evicts the whole stream instead."""
 
-    def __init__(self, context: Context, flow: Flow) -> None:
+    def __init__(self, context: Context, *flows: Flow) -> None:
         self.metadata: Any = context.invocation_metadata() or ()
         self.evicted = False
         self.tap: Tap | None = None
+        self.sent_at = 0.0
         self._context = context
-        self._flow = flow
+        self._flows = flows
         self._queue: asyncio.Queue[list[bytes]] = asyncio.Queue(_MAX_QUEUED)
         self._handler = asyncio.current_task()
         self._last_call: asyncio.TimerHandle | None = None
@@ -34,6 +36,7 @@ class Stream:
         if self._queue.full():
             return False
         self._queue.put_nowait(frames)
+        self.sent_at = time.monotonic()
         return True
 
     def evict(self) -> None:
@@ -66,7 +69,8 @@ class Stream:
     async def _read(self) -> bytes | None:
         with suppress(grpc.aio.BaseError):
             if isinstance(frame := await self._context.read(), bytes):
-                self._flow.up += len(frame)
+                for flow in self._flows:
+                    flow.up += len(frame)
                 return frame
         return None
 
@@ -75,7 +79,8 @@ class Stream:
         try:
             while True:
                 for frame in await self._queue.get():
-                    self._flow.down += len(frame)
+                    for flow in self._flows:
+                        flow.down += len(frame)
                     await self._context.write(frame)
         except grpc.aio.BaseError:
             self.evict()

@@ -19,6 +19,7 @@ from byzwire.proto.byzwire_pb2 import Down, Stop
 from byzwire.server.folder import RunFolder
 from byzwire.server.meters import Meters
 from byzwire.server.rounds import Rounds
+from byzwire.server.suspicion import Suspicion
 
 FORMAT = 1
 _LOSS_GROWTH = 1e6  # A loss so many times the first is divergence, though the model is still finite.
@@ -49,6 +50,7 @@ class Training:
         self.status: Status | None = None
         self.reason: str | None = None
         self.scores: dict[str, float | None] = {}
+        self.suspicion: Suspicion | None = None  # Set by whoever wants it kept up to date.
         self._folder = folder
         self._watcher = watcher
         self._stamp = 0
@@ -71,6 +73,7 @@ class Training:
         self._stamp = _new_stamp() if due else 0
         self.meters.open_round()
         self.rounds.open(self._stamp)
+        self.meters.lap("encoding")
 
     def close(self) -> None:
         """Step and take stock, or fail if the round is below its quorum."""
@@ -85,11 +88,14 @@ class Training:
                 "then continue with --resume",
             )
             return
+        self.meters.lap("waiting")
         self.rounds.close()
         self.meters.close_round()
         self._review(evaluate=self.rounds.round % settled(self.settings.eval_every) == 0)
+        self.meters.lap("evaluating")
         if self._stamp:
             self._save(self._stamp)
+            self.meters.lap("saving")
 
     def end(self, status: Status, reason: str | None = None) -> None:
         """The first cause stands, except that a failure outranks a clean end."""
@@ -165,6 +171,8 @@ class Training:
         with np.errstate(over="ignore", invalid="ignore"):
             scores = asdict(self.experiment.task.evaluate(rounds.half.x))
         self.scores = {name: v if v is not None and math.isfinite(v) else None for name, v in scores.items()}
+        if self.suspicion and not rounds.first:
+            self.suspicion.update(rounds.half.rows, [seat.worker for seat in rounds.seats if seat.synced])
         flows = self.meters.bytes()
         row = {
             "round": rounds.round,

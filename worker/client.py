@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import grpc
 
 from byzwire.common.errors import InputError, ProtocolError, RunError
 from byzwire.common.wire import broadcasts, transport
+from byzwire.common.wire.channel import channel_to
 from byzwire.common.wire.transport import Timing
 from byzwire.proto.byzwire_pb2 import Stop
 from byzwire.worker.participant import Participant
@@ -32,23 +34,25 @@ class Route:
 
 class Client:
     def __init__(self, participant: Participant, route: Route) -> None:
+        self.participant = participant
         self.connected = False
         self.reconnect = True
-        self._participant = participant
+        self.bytes_up = self.bytes_down = 0
+        self.compute_seconds = 0.0
         self._route = route
 
     async def run(self) -> None:
         """Take part until the run is over, or until the connection is lost and `reconnect` is False."""
-        worker, route, clock = self._participant.worker, self._route, asyncio.get_running_loop().time
+        worker, route, clock = self.participant.worker, self._route, asyncio.get_running_loop().time
         heard, pause, reported = clock(), _FIRST_PAUSE, False
-        hello = self._participant.hello()
+        hello = self.participant.hello()
         while True:
             cause = await self._converse(hello)
             if self._is_over() or not self.reconnect:
                 return
             if self.connected:
                 self.connected, heard, pause, reported = False, clock(), _FIRST_PAUSE, False
-                hello = self._participant.hello()
+                hello = self.participant.hello()
             elif clock() - heard > route.patience:
                 raise RunError(
                     f"worker {worker} gave up on {route.address} after {route.patience:g} s: {cause}"
@@ -60,16 +64,16 @@ class Client:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _is_over(self) -> bool:
-        stop = self._participant.stop
+        stop = self.participant.stop
         if stop and stop.reason == Stop.REFUSED:
-            raise InputError(f"the server refused worker {self._participant.worker}: {stop.detail}")
+            raise InputError(f"the server refused worker {self.participant.worker}: {stop.detail}")
         if stop and stop.reason == Stop.REPLACED:
             raise RunError(stop.detail)
         return stop is not None and stop.reason == Stop.OVER
 
     async def _converse(self, hello: bytes) -> str:
         """One connection, from start to end. Returns why it ended."""
-        participant, route = self._participant, self._route
+        participant, route = self.participant, self._route
         inbox = broadcasts.Inbox(participant.experiment.context)
         metadata = [(transport.WORKER_KEY, str(participant.worker))]
         if route.token:
@@ -81,13 +85,14 @@ class Client:
             call = method(metadata=tuple(metadata))
             try:
                 await call.write(hello)
+                self.bytes_up += len(hello)
                 while not participant.stop and isinstance(frame := await call.read(), bytes):
                     self.connected = True
-                    if event := inbox.feed(frame):
-                        for place, answer in enumerate(participant.handle(event)):
-                            if participant.delay and not place:
-                                await asyncio.sleep(participant.delay)
-                            await call.write(answer)
+                    for place, answer in enumerate(self._answers(inbox, frame)):
+                        if participant.delay and not place:
+                            await asyncio.sleep(participant.delay)
+                        await call.write(answer)
+                        self.bytes_up += len(answer)
             except ProtocolError as error:
                 raise RunError(f"the server sent worker {participant.worker} {error}") from None
             except (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError):
@@ -99,29 +104,29 @@ class Client:
                 return cause + " (a server with keys takes no plaintext)" * hung_up
         return "the server closed the stream"
 
+    def _answers(self, inbox: broadcasts.Inbox, frame: bytes) -> Iterable[bytes]:
+        self.bytes_down += len(frame)
+        start, event = time.monotonic(), inbox.feed(frame)
+        answers = self.participant.handle(event) if event else ()
+        self.compute_seconds += time.monotonic() - start
+        return answers
+
     def _channel(self) -> grpc.aio.Channel:
         """A new one for each attempt, so that gRPC's own growing back-off never applies."""
         route = self._route
         options = transport.worker_options(
-            route.timing, broadcasts.longest(self._participant.experiment.context)
+            route.timing, broadcasts.longest(self.participant.experiment.context)
         )
-        if route.certificate:
-            return grpc.aio.secure_channel(
-                route.address, grpc.ssl_channel_credentials(route.certificate), options
-            )
-        return grpc.aio.insecure_channel(route.address, options)
+        return channel_to(route.address, route.certificate, options)
 
 
-async def take_part(
-    participants: Sequence[Participant], routes: Sequence[Route], signals: Sequence[signal.Signals]
-) -> signal.Signals | None:
+async def take_part(clients: Sequence[Client], signals: Sequence[signal.Signals]) -> signal.Signals | None:
     """Run the ids of one process to the end, or until one of `signals`, which is then returned.
 
     A worker's checkpoint is of use only together with the server's. So after a signal it stays for a moment,
     in case the server was signalled too and is about to ask for one.
     """
     loop = asyncio.get_running_loop()
-    clients = [Client(participant, route) for participant, route in zip(participants, routes, strict=True)]
     tasks = [asyncio.create_task(client.run()) for client in clients]
     caught: list[signal.Signals] = []
 

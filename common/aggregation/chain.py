@@ -56,6 +56,10 @@ class Chain:
         faulty = self.most_faulty(present, tolerate)
         return faulty if faulty >= (tolerate - absent if absent <= tolerate else tolerate) else None
 
+    def quorum(self, workers: int, tolerate: int) -> int:
+        """The fewest rows with which a round closes."""
+        return min(workers - tolerate, self.least_rows(tolerate))
+
     def __call__(self, table: Floats, present: Indices, faulty: int, secret: Streams, round: int) -> Floats:
         """Aggregate the rows `present` of a C-ordered table, which is left unchanged."""
         rows = Rows.of(table, present)

@@ -2,8 +2,9 @@
 
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,20 @@ def load(experiment: Description, attacks: Table[Any], overrides: Iterable[str] 
             raise InputError(f"{where}{error}") from None
         for override in overrides:
             _override(table, override)
-        return Settings.model_validate(table, context={"folder": folder, "attacks": attacks})
+        return Settings.model_validate(
+            table, context={"locate": partial(locate, folder=folder), "attacks": attacks}
+        )
     except ValidationError as error:
         raise InputError(where + explain(error, table)) from None
     except RecursionError:
         raise InputError(f"{where}the settings are nested too deeply") from None
+
+
+def relocated(settings: Settings, attacks: Table[Any], move: Callable[[str], str]) -> dict[str, Any]:
+    """The settings as they were given, with each path replaced by what `move` makes of it."""
+    context = {"locate": move, "attacks": attacks}
+    moved = Settings.model_validate(settings.as_table(exclude_unset=True), context=context)
+    return moved.as_table(exclude_unset=True)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -74,8 +74,10 @@ class Message:
             finite = _dense_sum_is_finite(base, self.values)
         else:
             finite = _sparse_sum_is_finite(base, self.indices, self.values)
+        if not finite and _all_finite(self.values):
+            raise ProtocolError("its row would overflow", "overflow")
         if not finite:
-            raise ProtocolError("its row would overflow" if _all_finite(self.values) else "NaN or Inf values")
+            raise ProtocolError("NaN or Inf values", "not_finite")
 
 
 def read_values(data: bytes, count: int, dtype: DType) -> Floats:

@@ -4,7 +4,6 @@ import re
 import shutil
 import signal
 import stat
-from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
@@ -13,14 +12,10 @@ from safetensors.numpy import load_file
 import byzwire
 from support.abuse import endure, flood_connections
 from support.experiments import METHODS, make_blobs, same_model, small, write_libsvm, write_toml
+from support.monitoring import scrape
 from support.processes import free_address, model_in, rounds_done, summary_in, until
 
 ENDLESS = {"rounds": 10**8, "eval_every": 5, "checkpoint_every": 20}
-
-
-def scrape(address):
-    with build_opener(ProxyHandler({})).open(f"http://{address}/metrics", timeout=60) as response:
-        return response.read().decode()
 
 
 def rounds_of(metrics, worker):
