@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # The editable install is a tree of links, so it is made again whenever the list of source files changes.
-SOURCES := $(shell find app common proto server worker -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+SOURCES := $(shell find app common docker/grafana docker/prometheus proto server worker -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALLED := .venv/installed-$(SOURCES)
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto/byzwire.proto
 
-.PHONY: install demo test drill lint proto bench
+.PHONY: install demo test drill lint proto bench wheels docker-demo test-docker
 
 install: $(INSTALLED)
 
@@ -21,6 +21,20 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q -n 2
+
+test-docker: wheels
+	$(BIN)/pytest -q -s --timeout 900 tests/docker
+
+# With these the image builds offline. They suit a base image with this machine's Python version.
+wheels: install
+	rm -f docker/wheels/*.whl
+	$(BIN)/pip wheel -q -c constraints.txt -w docker/wheels . setuptools
+	rm docker/wheels/byzwire-*
+
+docker-demo: install
+	rm -rf build/docker-demo
+	$(BIN)/python -m byzwire.containers.ready build/docker-demo
+	cp -r build/docker-demo/* docker/
 
 drill: install
 	$(BIN)/pip install -q atheris

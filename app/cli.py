@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -43,6 +44,10 @@ KeysFolder = Annotated[
 ]
 Insecure = Annotated[
     bool, Option("--insecure", envvar="BYZWIRE_INSECURE", help="Use neither TLS nor tokens.")
+]
+Address = Annotated[str, Option(metavar="HOST:PORT", envvar="BYZWIRE_SERVER", help="The server's address.")]
+Metrics = Annotated[
+    str | None, Option(metavar="HOST:PORT", envvar="BYZWIRE_METRICS", help="Serve Prometheus metrics here.")
 ]
 
 
@@ -96,7 +101,11 @@ def server(
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
     keys: KeysFolder = None,
     insecure: Insecure = False,
-    metrics: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")] = None,
+    metrics: Metrics = None,
+    pace: Annotated[
+        float,
+        Option(metavar="SECONDS", envvar="BYZWIRE_PACE", min=0, help="Slow the rounds down, to watch them."),
+    ] = 0,
     overrides: Overrides = None,
     resume: Resume = False,
 ) -> None:
@@ -107,15 +116,13 @@ def server(
     split_address(listen, "--listen")
     credentials = _keys(keys, insecure)
     job = launch.Job(_settings(file, overrides), out, resume, STARTED, display.progress)
-    _conclude(launch.serve(job, listen, credentials, metrics), job)
+    _conclude(launch.serve(job, listen, credentials, metrics, pace), job)
 
 
 @app.command()
 def worker(
     file: File,
-    server: Annotated[
-        str, Option(metavar="HOST:PORT", envvar="BYZWIRE_SERVER", help="The server's address.")
-    ],
+    server: Address,
     ids: Annotated[
         list[int],
         Option("--id", metavar="N", envvar="BYZWIRE_ID", help="This worker's id; repeat for several."),
@@ -135,6 +142,7 @@ def worker(
         float,
         Option(metavar="SECONDS", envvar="BYZWIRE_PATIENCE", min=0, help="How long to wait for a server."),
     ] = 300,
+    metrics: Metrics = None,
     overrides: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", envvar="BYZWIRE_SET", help="Change a setting.")
     ] = None,
@@ -150,7 +158,15 @@ def worker(
     chosen = parse_component(attack, ATTACKS, "--attack") if attack else None
     settings = _settings(file, overrides)
     if joining.join(
-        settings, ids, server, keys=credentials, shard=data, attack=chosen, state=state, patience=patience
+        settings,
+        ids,
+        server,
+        keys=credentials,
+        shard=data,
+        attack=chosen,
+        state=state,
+        patience=patience,
+        metrics=metrics,
     ):
         raise typer.Exit(INTERRUPTED)
 
@@ -172,6 +188,44 @@ def keys(
     make_keys(out, workers, hosts or [])
     print(f"Made keys for {workers} workers in {out}. The server needs the whole folder.")
     print(f"Give worker N only {CERTIFICATE} and worker-N.token.")
+
+
+@app.command()
+def health(server: Address, keys: KeysFolder = None, insecure: Insecure = False) -> None:
+    """Ask a server whether it is serving, by gRPC's health protocol."""
+    from byzwire.common.keys import CERTIFICATE
+    from byzwire.common.wire.health import require_serving
+    from byzwire.common.wire.transport import split_address
+
+    split_address(server, "--server")
+    credentials = _keys(keys, insecure)
+    require_serving(server, credentials.read(CERTIFICATE) if credentials else None)
+    print("serving")
+
+
+@app.command()
+def compose(
+    file: File,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to make.")],
+    server_rate: Annotated[
+        str | None, Option(metavar="RATE", help="Cap the server's link: 100mbit, or OUT/IN as 1gbit/100mbit.")
+    ] = None,
+    worker_rate: Annotated[
+        str | None, Option(metavar="RATE", help="Cap each worker's link likewise.")
+    ] = None,
+    data: Annotated[
+        str | None, Option(metavar="PATTERN", help="The workers' private files, as in shards/part-{id}.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a docker compose project: a container per worker, with Prometheus and Grafana."""
+    from byzwire.containers.project import write_project
+
+    write_project(_settings(file, overrides), out, server_rate, worker_rate, data)
+    print(f"Wrote {out}. Start it there with `docker compose up`, and watch at http://127.0.0.1:3000.")
+    print(
+        "It needs the image byzwire:local: in a clone, `docker build -f docker/Dockerfile -t byzwire:local .`"
+    )
 
 
 def _settings(file: Path, overrides: list[str] | None) -> "Settings":
@@ -216,12 +270,19 @@ class _Log(logging.Handler):
             sys.stderr.write(f"{'warning: ' * (record.levelno >= logging.WARNING)}{self.format(record)}\n")
 
 
-def main() -> None:
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Set up a process of the command line: its log, and the message and exit status of an error."""
     os.environ.update(environment.with_defaults())
     logging.getLogger("byzwire").addHandler(_Log())
     logging.getLogger("byzwire").setLevel(logging.INFO)
     try:
-        app()
+        yield
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def main() -> None:
+    with reporting():
+        app()
