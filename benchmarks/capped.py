@@ -32,6 +32,4 @@ def median_round(link, rounds):
 
 build_image()
 dense, sparse = median_round("identity", 4), median_round({"name": "top-k", "ratio": 0.01}, 60)
-print(
-    f"d = 1M, 16 workers: dense {dense:.2f} s, 1% both ways {sparse:.3f} s, {dense / sparse:.0f}x (target 15x)"
-)
+print(f"Dense {dense:.2f} s, 1% both ways {sparse:.3f} s, {dense / sparse:.0f}x (target 15x)")
