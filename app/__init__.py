@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from byzwire.api import Result, run
     from byzwire.common.errors import InputError, RunError
+    from byzwire.prediction import Predictor, load
     from byzwire.vectors import aggregate, top_k
 
-__all__ = ["InputError", "Result", "RunError", "aggregate", "run", "top_k"]
+__all__ = ["InputError", "Predictor", "Result", "RunError", "aggregate", "load", "run", "top_k"]
 
 _HOMES = {
     "InputError": "common.errors",
+    "Predictor": "prediction",
     "Result": "api",
     "RunError": "common.errors",
     "aggregate": "vectors",
+    "load": "prediction",
     "run": "api",
     "top_k": "vectors",
 }

@@ -34,6 +34,7 @@ app = typer.Typer(
 )
 
 File = Annotated[Path, Argument(metavar="FILE", help="The experiment, in TOML.")]
+RunDir = Annotated[Path, Argument(metavar="RUN_DIR", help="The folder of a run.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.step=0.5.")
 ]
@@ -188,6 +189,20 @@ def keys(
     make_keys(out, workers, hosts or [])
     print(f"Made keys for {workers} workers in {out}. The server needs the whole folder.")
     print(f"Give worker N only {CERTIFICATE} and worker-N.token.")
+
+
+@app.command()
+def predict(
+    folder: RunDir,
+    data: Annotated[str, Argument(metavar="DATA", help="A data file, with or without labels.")],
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add each class's, as a CSV file.")
+    ] = False,
+) -> None:
+    """Print a trained model's prediction for each row, in the data's own labels."""
+    from byzwire.prediction import Predictor, write_predictions
+
+    write_predictions(Predictor(folder), data, sys.stdout, probabilities=probabilities)
 
 
 @app.command()

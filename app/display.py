@@ -52,6 +52,8 @@ def progress() -> Iterator[Watcher]:
 def summary_text(summary: Summary, settings: Settings, out: Path) -> str:
     seconds = summary["seconds"]
     rows = {summary["status"]: f"after {summary['rounds']:,} rounds, in {seconds['total']:.1f} s"}
+    if summary["status"] == "finished" and summary["reason"]:
+        rows["note"] = summary["reason"]
     if summary["loss"] is not None:
         norm = summary["grad_norm_sq"]
         rows["loss"] = f"{summary['loss']:.5g}" + (

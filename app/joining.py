@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from byzwire.common.checkpoints import CheckpointStore
+from byzwire.common.component import locate
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
 from byzwire.common.exporting import exporting
@@ -35,7 +36,7 @@ def join(
     for worker in ids:
         if not 0 <= worker < settings.workers or ids.count(worker) > 1:
             raise InputError(f"--id {worker}: give each id once, from 0 to {settings.workers - 1}")
-    if settings.model.NEEDS_DATA and not shard and not (settings.data and settings.data.train):
+    if settings.private and not shard:
         raise InputError("--data: the experiment has no data.train, so each worker needs a file of its own")
     certificate = keys.read(CERTIFICATE) if keys else None
     routes = [Route(address, keys.token(worker) if keys else None, certificate, patience) for worker in ids]
@@ -44,7 +45,7 @@ def join(
             state.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"--state {state}: cannot be a folder: {error.strerror}") from None
-    experiment = Experiment(settings, str(shard) if shard else None)
+    experiment = Experiment(settings, locate(str(shard), Path.cwd()) if shard else None)
     participants = host(
         experiment, ids, lambda worker: CheckpointStore(state / f"worker-{worker}") if state else None, attack
     )

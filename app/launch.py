@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from threadpoolctl import threadpool_limits
+
 from byzwire.common.arrays import Floats
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
@@ -50,7 +52,8 @@ def simulate(job: Job) -> Summary:
     experiment, x = prepare(job.settings, local=True)
     with RunFolder(job.out, experiment, resume=job.resume) as folder, job.watch() as watcher:
         training = Training(experiment, x, experiment.streams, folder, job.started, watcher)
-        with _on_signals(lambda: training.end("interrupted")):
+        # BLAS gives other bits on other numbers of threads, and the network's processes use one.
+        with _on_signals(lambda: training.end("interrupted")), threadpool_limits(1, "blas"):
             return Simulation(training, folder.worker_store).run()
 
 
@@ -126,6 +129,8 @@ def prepare(settings: Settings, *, local: bool) -> tuple[Experiment, Floats]:
     if settings.target_grad_norm_sq is not None and experiment.private:
         raise InputError("target_grad_norm_sq: with private data the server cannot measure it; remove it")
     refuse_blind(experiment, (attack_of(experiment, ids[0]) for ids, _ in settings.groups()))
+    for ids, _ in settings.groups() if local else ():
+        attack_of(experiment, ids[0]).loss(experiment.task.loss(None))  # Refuses what its process would.
     x = experiment.initial_model()
     attackers = settings.workers - settings.honest
     if not experiment.chain.robust:

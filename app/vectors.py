@@ -42,7 +42,7 @@ def aggregate(
     except ValidationError as error:
         raise InputError(explain(error, options)) from None
     links, count, secret = Chain(defense.chain), len(table), Streams.from_seed(index(seed))
-    tolerate = links.default_tolerance(count) if defense.tolerate is None else defense.tolerate
+    tolerate = defense.tolerance(links, count)
     links.require(count, tolerate)
     try:
         return links(table, np.arange(count), tolerate, secret, 0)

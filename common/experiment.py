@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from byzwire.common import plugins
 from byzwire.common.aggregation.chain import Chain
 from byzwire.common.arrays import Floats
-from byzwire.common.component import settled
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.loading import load_private, load_shared
 from byzwire.common.data.section import DataSection
@@ -14,6 +14,7 @@ from byzwire.common.errors import InputError
 from byzwire.common.memory import require_memory
 from byzwire.common.methods.base import Context, Method
 from byzwire.common.models import saved
+from byzwire.common.models.saved import SavedModel
 from byzwire.common.settings import terms
 from byzwire.common.settings.schema import Settings
 from byzwire.common.streams import Purpose, Streams
@@ -33,29 +34,30 @@ class Experiment:
         self.dtype = np.dtype(settings.precision)
         self.streams = Streams.from_seed(settings.seed)
         section, self.data = self._load(settings, shard, local)
-        self.task = settings.model.bind(
-            self.data, self.dtype, settings.honest, self.streams.key(Purpose.MODEL)
-        )
+        model = settings.model.resolve(self.data)
+        self.task = model.bind(self.data, self.dtype, settings.honest, self.streams.key(Purpose.MODEL))
         self.dim = self.task.dim
         if self.dim > MAX_DIM:
             raise InputError(f"model: {self.dim:,} parameters are above the limit of {MAX_DIM:,}")
         self._require_memory(_WORKER_VECTORS, "a worker")
         self.chain = Chain(settings.defense.chain)
-        tolerate = settings.defense.tolerate
-        self.tolerate = self.chain.default_tolerance(settings.workers) if tolerate is None else tolerate
+        self.tolerate = settings.defense.tolerance(self.chain, settings.workers)
         self.method = self._resolve_method(settings)
         self.settings = settings.updated(
             data=section,
+            model=model,
             method=self.method,
             defense=settings.defense.updated(tolerate=self.tolerate),
-            eval_every=settings.eval_every or min(100, max(1, settings.rounds // 100)),
+            eval_every=settings.eval_every or max(1, min(settings.rounds, 10_000) // model.EVALUATIONS),
             checkpoint_every=settings.checkpoint_every or min(1000, max(100, settings.rounds // 5)),
         )
         width = self.method.width(self.dim)
         uplink = Codec(self.method.uplink, width, self.dtype, self.streams, Purpose.UPLINK)
         downlink = Codec(self.method.downlink, width, self.dtype, self.streams, Purpose.DOWNLINK)
         self.context = Context(
-            self.dim, width, self.dtype, float(self.method.step), uplink, downlink, self.streams
+            *(self.dim, width, self.dtype, float(self.method.step), uplink, downlink, self.streams),
+            schedule=self.method.schedule,
+            weight_decay=self.method.weight_decay,
         )
         self.run_terms = terms.of_run(self.settings.as_table(), self.data.digest if self.data else None)
         self.terms = terms.of_handshake(self.run_terms, self.dim, settings.workers - settings.honest)
@@ -68,7 +70,7 @@ class Experiment:
         self, settings: Settings, shard: str | None, local: bool
     ) -> tuple[DataSection | None, Dataset | None]:
         section = settings.data or DataSection()
-        if not settings.model.NEEDS_DATA:
+        if not settings.needs_data:
             if shard:
                 raise InputError(f"--data: the {settings.model.kind} model takes no data")
             return None, None
@@ -76,17 +78,30 @@ class Experiment:
             return load_shared(section, self.dtype, settings.honest, self.streams)
         if local:
             raise InputError(
-                "data.train: this key is required; give a LIBSVM file or builtin:digits "
+                "data.train: this key is required; give a data file or builtin:digits "
                 "(for private data, use `byzwire server` and `byzwire worker --data`)"
             )
-        _require_declarations(section, settings.method)
+        path = shard or section.test
+        has_width = not plugins.split(path) if path else settings.model.kind != "torch"  # A Dataset has none.
+        _require_declarations(section, settings.method, has_width)
         return load_private(section, self.dtype, shard)
 
     def _resolve_method(self, settings: Settings) -> Method:
         rows = settings.data.rows if settings.data else None
         if rows is None:
-            rows = min((shard.rows.size for shard in self.data.shards), default=1) if self.data else 1
+            held = (self.data.shards or filter(None, [self.data.train])) if self.data else ()
+            rows = min((shard.rows.size for shard in held), default=1)
         method = settings.method.resolve(self.dim, rows)
+        if method.schedule:
+            method = method.updated(schedule=method.schedule.resolve(settings.rounds))
+        if (
+            min(rows, getattr(method, "batch", rows)) < self.task.least_batch
+            and self.data
+            and self.data.train
+        ):
+            raise InputError(
+                f"method.batch: this model needs batches, and shards, of {self.task.least_batch} or more"
+            )
         if method.step != "auto":
             return method
         smoothness = self.task.smoothness()
@@ -104,29 +119,34 @@ class Experiment:
     def require_server_memory(self, *, local: bool) -> int:
         """Refuse a server, and if `local` its workers too, that cannot fit. Returns the bytes needed."""
         workers = self.settings.workers
-        vectors = workers + _SERVER_VECTORS + local * workers * _WORKER_VECTORS
+        vectors = self.method.TABLES * workers + _SERVER_VECTORS + local * workers * _WORKER_VECTORS
         return self._require_memory(vectors, f"a server {'with' if local else 'for'} {workers} workers")
 
     def initial_model(self) -> Floats:
         init = self.settings.model.init
         with np.errstate(over="ignore"):
-            x = np.full(self.dim, 0.0 if isinstance(init, str) else init, self.dtype)
-            if isinstance(init, str):
-                saved.load_into(x, init, self.task, self.data)
+            x = np.full(self.dim, init if isinstance(init, float) else 0.0, self.dtype)
+            if init is None:
+                self.task.start(x)
+            elif isinstance(init, str):
+                try:
+                    self.task.load(x, SavedModel.read(init))
+                except InputError as error:
+                    raise InputError(f"model.init: {error}") from None
         if not np.isfinite(x).all():
             raise InputError(f"model.init: {init} is not finite in {self.dtype}")
         return x
 
-    def model_metadata(self) -> dict[str, str]:
-        zero_based = bool(self.data and settled(self.settings.data).zero_based)
-        return saved.metadata(self.settings.model, self.data, zero_based)
+    def saved_model(self, x: Floats) -> bytes:
+        model = self.settings.model
+        return saved.serialise(model.kind, self.task.tensors(x), self.data, model.SCALING_IN_METADATA)
 
 
-def _require_declarations(section: DataSection, method: Method) -> None:
+def _require_declarations(section: DataSection, method: Method, has_width: bool) -> None:
     """One shard may lack a class or the last feature, so with private data nothing is inferred."""
     missing = {
-        "data.features (the number of features)": section.features is None,
-        "data.classes (the labels, such as [0, 1])": section.classes is None,
+        "data.features (the number of features)": has_width and not (section.features or section.columns),
+        "data.classes (the labels, such as [0, 1])": section.classes is None and not section.regression,
         "data.rows (the rows that a typical worker holds)": section.rows is None and method.needs_rows,
         "data.center or data.scale (since data.standardize is true)": section.standardize is True
         and not section.declares_scaling,

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy.typing import NDArray
 
 from byzwire.common.arrays import Floats, Indices
 from byzwire.common.jit import kernel
@@ -27,6 +28,8 @@ class Purpose(IntEnum):
     COIN = 7
     AGGREGATION = 8
     ATTACK = 9
+    NOISE = 10
+    DIRECTIONS = 11
 
 
 class Streams:
@@ -60,6 +63,20 @@ def _uniform(key: int, out: Floats) -> None:
 
 
 @kernel
+def _words(key: int, out: NDArray[np.uint64]) -> None:
+    for counter in range(out.size):
+        out[counter] = _word(key, counter)
+
+
+@kernel
+def _coarse_uniform(key: int, out: Floats) -> None:
+    for counter in range(out.size >> 1):
+        word = _word(key, counter)
+        out[2 * counter] = np.float32(np.int32(word & np.uint64(0xFFFFFF))) * np.float32(2.0**-24)
+        out[2 * counter + 1] = np.float32(np.int32(word >> np.uint64(40))) * np.float32(2.0**-24)
+
+
+@kernel
 def _subset(key: int, size: int, taken: Indices, out: Indices) -> None:
     """Floyd's algorithm on the bit set `taken`, which then gives the members in order."""
     for counter in range(out.size):
@@ -82,6 +99,30 @@ def uniform(key: int, count: int) -> Floats:
     out = np.empty(count)
     _uniform(key, out)
     return out
+
+
+def words(key: int, count: int) -> NDArray[np.uint64]:
+    out = np.empty(count, np.uint64)
+    _words(key, out)
+    return out
+
+
+def coarse_uniform(key: int, count: int) -> Floats:
+    """`count` float32 values in [0, 1), two to a word, for a sender's own rounding."""
+    out = np.empty(count + count % 2, np.float32)
+    _coarse_uniform(key, out)
+    return out[:count]
+
+
+def normal(key: int, count: int) -> Floats:
+    """`count` standard normal float64 values. Their last bits may differ between machines."""
+    draws = uniform(key, 2 * count)
+    return np.asarray(np.sqrt(-2 * np.log1p(-draws[::2])) * np.cos(2 * np.pi * draws[1::2]))
+
+
+def generator(key: int) -> np.random.Generator:
+    """For a user's code, and for draws that no other process must repeat."""
+    return np.random.default_rng(key % 2**64)
 
 
 def subset(key: int, size: int, count: int) -> Indices:

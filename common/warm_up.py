@@ -29,9 +29,9 @@ def warm_up_links(experiment: Experiment) -> None:
 def warm_up_server(experiment: Experiment) -> None:
     workers = experiment.settings.workers
     table = _varied(workers * 4, experiment).reshape(workers, 4)
-    experiment.chain(table, np.arange(workers), experiment.tolerate, experiment.streams, 0)
+    if experiment.chain.built_in:
+        experiment.chain(table, np.arange(workers), experiment.tolerate, experiment.streams, 0)
 
 
 def warm_up_worker(experiment: Experiment) -> None:
-    x = _varied(experiment.dim, experiment)
-    experiment.task.loss(None).difference(x, x, 1, 0)
+    experiment.task.warm_up(_varied(experiment.dim, experiment))

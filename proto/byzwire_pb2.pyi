@@ -12,9 +12,19 @@ class Encoding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DENSE: _ClassVar[Encoding]
     RAND_K: _ClassVar[Encoding]
     TOP_K: _ClassVar[Encoding]
+    QSGD: _ClassVar[Encoding]
+    NATURAL: _ClassVar[Encoding]
+    SIGN: _ClassVar[Encoding]
+    GSPAR: _ClassVar[Encoding]
+    CUSTOM: _ClassVar[Encoding]
 DENSE: Encoding
 RAND_K: Encoding
 TOP_K: Encoding
+QSGD: Encoding
+NATURAL: Encoding
+SIGN: Encoding
+GSPAR: Encoding
+CUSTOM: Encoding
 
 class Up(_message.Message):
     __slots__ = ("hello", "reply", "chunk")

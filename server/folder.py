@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
-from safetensors.numpy import save
 
-from byzwire.common.arrays import Array
+from byzwire.common.arrays import Floats
 from byzwire.common.checkpoints import Checkpoint, CheckpointStore
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
@@ -112,9 +111,9 @@ class RunFolder:
                 writer.writeheader()
             writer.writerow(row)
 
-    def write_model(self, tensors: dict[str, Array]) -> None:
+    def write_model(self, x: Floats) -> None:
         with replacing(self.path / MODEL) as draft:
-            draft.write_bytes(save(tensors, self._experiment.model_metadata()))
+            draft.write_bytes(self._experiment.saved_model(x))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with replacing(self.path / SUMMARY) as draft:

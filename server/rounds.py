@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from byzwire.common.arrays import Floats
+from byzwire.common.arrays import Array, Floats
 from byzwire.common.errors import ProtocolError
 from byzwire.common.experiment import Experiment
 from byzwire.common.methods.base import Broadcast
@@ -45,6 +45,7 @@ class Rounds:
         self.missed = 0
         self.present = 0  # The rows in the latest aggregate.
         self._backlog = Backlog(x.nbytes)
+        self._memory = {"aggregate": np.zeros_like(self.half.rows[0])} if experiment.chain.remembers else {}
         self._checkpoint = 0
         self._broadcast: Broadcast | None = None
         self._snapshot: tuple[Broadcast, list[bytes]] | None = None
@@ -144,9 +145,14 @@ class Rounds:
                 *(self.round, self.missing(), faulty),
             )
         present = np.array(sorted(self.fresh), np.int64)
-        aggregate = self._experiment.chain(self.half.rows, present, faulty, self._secret, self.round)
+        previous = self._memory.get("aggregate") if self.round else None
+        aggregate = self._experiment.chain(
+            self.half.rows, present, faulty, self._secret, self.round, previous
+        )
+        for array in self._memory.values():
+            array[:] = aggregate
         with np.errstate(over="ignore", invalid="ignore"):  # Divergence is reported from the model.
-            self.half.step(aggregate)
+            self.half.step(aggregate, self.round)
         for worker in self.awaited:
             log.warning("worker %d missed the deadline of round %d", worker, self.round)
             self.seats[worker].waiting.strike(self.round)
@@ -159,6 +165,9 @@ class Rounds:
         self.awaited.clear()
         self.fresh.clear()
         self.round, self.first, self.is_open, self._snapshot = self.round + 1, False, False, None
+
+    def state(self) -> dict[str, Array]:
+        return self.half.state() | self._memory
 
     def record(self) -> dict[str, Any]:
         """What a checkpoint holds beside the arrays. A round left open puts every worker out of step."""
@@ -212,7 +221,8 @@ class Rounds:
         message = self._context.uplink.decode(reply, data, seat.worker, dense=reply.overwrite)
         self.half.receive(seat.worker, message, seat.asked)
         seat.accept(reply.evaluations)
-        self.fresh.add(seat.worker)
+        if self._method.KEEPS_ROWS or reply.round == self.round:
+            self.fresh.add(seat.worker)
         self.awaited.discard(seat.worker)
 
     def _reject(self, seat: Seat, error: ProtocolError) -> None:

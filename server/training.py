@@ -13,7 +13,6 @@ from byzwire.common.arrays import Floats
 from byzwire.common.component import settled
 from byzwire.common.errors import RunError
 from byzwire.common.experiment import Experiment
-from byzwire.common.models import saved
 from byzwire.common.streams import Streams
 from byzwire.proto.byzwire_pb2 import Down, Stop
 from byzwire.server.folder import RunFolder
@@ -59,7 +58,7 @@ class Training:
         self._loss_limit = 0.0
         self._largest = 0.01 * math.sqrt(np.finfo(x.dtype).max)  # Beyond this, gradients soon overflow.
         if checkpoint := folder.checkpoint:
-            checkpoint.load_into(self.rounds.half.state())
+            checkpoint.load_into(self.rounds.state())
             self.rounds.restore(checkpoint.round, checkpoint.stamp, checkpoint.facts["rounds"])
             self.meters.restore(checkpoint.facts["meters"])
             self._saved_round = checkpoint.round
@@ -129,7 +128,7 @@ class Training:
             "share_of_rounds": [seat.aggregated / max(1, rounds.round) for seat in rounds.seats],
         }
         try:
-            self._folder.write_model(saved.tensors(experiment.task, experiment.data, rounds.half.x))
+            self._folder.write_model(rounds.half.x)
             self._folder.write_summary(summary)
         except RunError as error:
             raise RunError(self.reason if self.status == "failed" else f"{error}; {self._way_on()}") from None
@@ -138,7 +137,7 @@ class Training:
     def _review(self, *, evaluate: bool) -> None:
         x, round = self.rounds.half.x, self.rounds.round
         blown_up = not (-self._largest < x.min() and x.max() < self._largest)
-        over = round >= self.settings.rounds or self.rounds.half.finished
+        over = round >= self.settings.rounds or bool(self.rounds.half.finished)
         if evaluate or over or blown_up:
             self._evaluate()
         if blown_up or self._loss_has_exploded():
@@ -146,7 +145,7 @@ class Training:
                 "diverged", f"the model blew up by round {round}; lower method.step, or use a robust chain"
             )
         elif over:
-            self.end("finished")
+            self.end("finished", self.rounds.half.finished or self.rounds.half.remark)
         elif self._target_is_reached():
             self.end("finished", "target_grad_norm_sq was reached")
         if self._watcher:
@@ -201,7 +200,7 @@ class Training:
             "meters": self.meters.record(),
         }
         try:
-            self._folder.store.save(rounds.round, stamp, rounds.half.state(), facts)
+            self._folder.store.save(rounds.round, stamp, rounds.state(), facts)
         except RunError as error:
             self.end("failed", f"{error}; {self._way_on()}")
             return False

@@ -1,13 +1,16 @@
 """How an omniscient attacker knows the honest workers' estimates. The server leaks nothing to it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from byzwire.common.arrays import Array, Floats, prefixed
 from byzwire.common.jit import kernel
 from byzwire.common.methods.base import Broadcast, WorkerHalf
+
+Value = TypeVar("Value")
 
 
 @kernel
@@ -40,7 +43,19 @@ class Intel:
 
     def __init__(self, halves: Sequence[WorkerHalf]) -> None:
         self._halves = halves
-        self._cached: tuple[int, Floats, Floats] | None = None
+        self._known: tuple[int, dict[object, Any]] = -1, {}
+
+    @property
+    def rows(self) -> list[Floats]:
+        """The honest rows once they have answered."""
+        return [half.g for half in self._halves]
+
+    def once(self, round: int, question: object, answer: Callable[[], Value]) -> Value:
+        if self._known[0] != round:
+            self._known = round, {}
+        if question not in self._known[1]:
+            self._known[1][question] = answer()
+        return cast(Value, self._known[1][question])
 
     def observe(self, broadcast: Broadcast, *, answered: bool) -> None:
         """See a broadcast that an attacker received."""
@@ -50,9 +65,7 @@ class Intel:
 
     def moments(self, round: int) -> tuple[Floats, Floats]:
         """The mean and sample standard deviation, in float64, of the honest rows once they answer."""
-        if self._cached is None or self._cached[0] != round:
-            self._cached = round, *_moments([half.g for half in self._halves])
-        return self._cached[1:]
+        return self.once(round, "moments", lambda: _moments(self.rows))
 
 
 class Shadow(Intel):
@@ -69,7 +82,7 @@ class Shadow(Intel):
     def observe(self, broadcast: Broadcast, *, answered: bool) -> None:
         ahead = broadcast.round - int(self._round[0])
         if ahead == 1 or (ahead and broadcast.snapshot) or (ahead > 0 and broadcast.message.overwrite):
-            self._round[0], self._cached = broadcast.round, None
+            self._round[0], self._known = broadcast.round, (-1, {})
             for half in self._halves:
                 if answered:
                     half.answer(broadcast)

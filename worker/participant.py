@@ -120,6 +120,7 @@ def attack_of(experiment: Experiment, worker: int) -> Attack:
 
 def refuse_blind(experiment: Experiment, attacks: Iterable[Attack]) -> None:
     for attack in attacks:
+        attack.require(experiment.settings.honest)
         if attack.OMNISCIENT and experiment.private:
             raise InputError(
                 f"attack: {attack.name} must know the honest workers' data, which is private here"
@@ -142,5 +143,6 @@ def host(
         ]
         if not honest:
             raise InputError(f"{omniscient.name} needs at least one honest worker to shadow")
+        omniscient.require(len(honest))
         shadow = Shadow([_half(experiment, worker, HONEST) for worker in honest])
     return [Participant(experiment, worker, attacks[worker], shadow, store(worker)) for worker in workers]

@@ -2,13 +2,16 @@
 
 import json
 import shutil
+import sys
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
 import tomli_w
 
+from byzwire.common import plugins
 from byzwire.common.component import locate
+from byzwire.common.data import formats
 from byzwire.common.data.builtin import PREFIX
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
@@ -42,7 +45,11 @@ def write_project(
         raise InputError(f"{out} is not an empty folder; choose another")
     shards = _shards(settings, data)
     prepare(settings, local=False)
-    copies = {Path("private", f"worker-{worker}", shard.name): shard for worker, shard in shards.items()}
+    copies = {
+        Path("private", f"worker-{worker}", file.name): file
+        for worker, shard in shards.items()
+        for file in _needed_for(str(shard))
+    }
     hidden = settings.data.test if settings.data and shards else None
     table = relocated(settings, ATTACKS, lambda path: _place(path, copies, private=path == hidden))
     moved = [group["attack"] for group in table.get("attackers", ()) for _ in range(group.get("count", 1))]
@@ -61,10 +68,9 @@ def write_project(
 
 
 def _shards(settings: Settings, pattern: str | None) -> dict[int, Path]:
-    private = settings.model.NEEDS_DATA and not (settings.data and settings.data.train)
-    if not private and pattern is None:
+    if not settings.private and pattern is None:
         return {}
-    if not private:
+    if not settings.private:
         raise InputError("--data: it is for an experiment with private data; remove it, or remove data.train")
     if pattern is None or "{id}" not in pattern:
         raise InputError("--data: with no data.train, name each worker's file, as in 'shards/part-{id}'")
@@ -78,16 +84,24 @@ def _place(path: str, copies: dict[Path, Path], *, private: bool) -> str:
     """Note a file to copy, and return its path in a container. It keeps its name and its neighbours."""
     if path.startswith(PREFIX):
         return path
-    source = Path(path)
+    files, name = _needed_for(path), Path(path).name
     if private:
-        copies[Path("private", "server", source.name)] = source
-        return str(layout.PRIVATE / source.name)
+        copies.update({Path("private", "server", file.name): file for file in files})
+        return str(layout.PRIVATE / name)
     folders = dict.fromkeys(
-        [*(old.parent for new, old in copies.items() if new.parts[0] == "project"), source.parent]
+        [*(old.parent for new, old in copies.items() if new.parts[0] == "project"), files[0].parent]
     )
-    place = Path(f"files-{list(folders).index(source.parent)}", source.name)
-    copies["project" / place] = source
-    return str(layout.EXPERIMENT.parent / place)
+    place = f"files-{list(folders).index(files[0].parent)}"
+    copies.update({Path("project", place, file.name): file for file in files})
+    return str(layout.EXPERIMENT.parent / place / name)
+
+
+def _needed_for(path: str) -> list[Path]:
+    """A data file with its labels, or a file of code with those that it imports from beside it."""
+    if not (code := plugins.split(path)):
+        return [Path(path), *formats.companions(Path(path))]
+    imported = (Path(file) for module in list(sys.modules.values()) if (file := vars(module).get("__file__")))
+    return [code[0], *(file for file in imported if file.parent == code[0].parent)]
 
 
 def _write(out: Path, texts: Mapping[Path, str], copies: Mapping[Path, Path], folders: list[Path]) -> None:

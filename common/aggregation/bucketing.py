@@ -8,11 +8,16 @@ from byzwire.common.streams import permutation
 
 
 class Bucketing(Stage):
+    KEEPS_IDS = False
+
     name: str = "bucketing"
     size: int = Field(default=2, ge=1, le=1 << 20)
 
     def least_rows(self, faulty: int) -> int:
         return 1
+
+    def rows_made_from(self, count: int) -> int:
+        return -(-count // self.size)
 
     def rows_needed_for(self, count: int) -> int:
         return (count - 1) * self.size + 1

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from byzwire.common.aggregation.base import Link, Rule, Stage
+from byzwire.common.aggregation.base import Link, Rule
 from byzwire.common.aggregation.rows import Rows
 from byzwire.common.arrays import Floats, Indices
+from byzwire.common.component import Plugin
 from byzwire.common.errors import InputError
 from byzwire.common.streams import Purpose, Streams
 
@@ -16,13 +17,13 @@ class Chain:
         if not links or not isinstance(links[-1], Rule):
             raise InputError("a chain ends in a rule; add one, such as median or trimmed-mean")
         self._rule = links[-1]
-        self._stages: list[Stage] = []
-        for link in links[:-1]:
-            if not isinstance(link, Stage):
-                raise InputError(f"{link.name} is a rule, so it must come last; keep one rule")
-            self._stages.append(link)
+        self._stages = [link.as_stage() for link in links[:-1]]
+        if self._rule.NEEDS_IDS and (mixer := next((s for s in self._stages if not s.KEEPS_IDS), None)):
+            raise InputError(f"{self._rule.title} must know whose row is whose; remove {mixer.title}")
         self.robust = self._rule.ROBUST
-        self.title = " then ".join(link.name for link in links)
+        self.built_in = not any(isinstance(link, Plugin) for link in links)
+        self.remembers = self._rule.REMEMBERS
+        self.title = " then ".join(link.title for link in links)
 
     def least_rows(self, faulty: int) -> int:
         needed = self._rule.least_rows(faulty)
@@ -46,6 +47,10 @@ class Chain:
                 f"and there are {count}; "
                 + (f"lower tolerate to {most}, or use another chain" if most >= 0 else "use another chain")
             )
+        for stage in self._stages:
+            count = stage.rows_made_from(count)
+        if objection := self._rule.objection(count, tolerate):
+            raise InputError(f"{self._rule.title}: {objection}")
 
     def faulty_among(self, present: int, workers: int, tolerate: int) -> int | None:
         """The f to aggregate `present` of `workers` rows with, or None if they are too few.
@@ -60,9 +65,17 @@ class Chain:
         """The fewest rows with which a round closes."""
         return min(workers - tolerate, self.least_rows(tolerate))
 
-    def __call__(self, table: Floats, present: Indices, faulty: int, secret: Streams, round: int) -> Floats:
+    def __call__(
+        self,
+        table: Floats,
+        present: Indices,
+        faulty: int,
+        secret: Streams,
+        round: int,
+        previous: Floats | None = None,
+    ) -> Floats:
         """Aggregate the rows `present` of a C-ordered table, which is left unchanged."""
         rows = Rows.of(table, present)
         for place, stage in enumerate(self._stages):
             rows = stage(rows, faulty, secret.key(Purpose.AGGREGATION, place, round))
-        return self._rule(rows, faulty)
+        return self._rule(rows, faulty) if previous is None else self._rule.after(previous, rows, faulty)

@@ -1,4 +1,4 @@
-"""The rules that treat each coordinate alone. They differ only in how many values they drop."""
+"""The rules that treat each coordinate alone."""
 
 from byzwire.common.aggregation.base import Rule
 from byzwire.common.aggregation.rows import Rows
@@ -28,4 +28,13 @@ class Median(Rule):
     name: str = "median"
 
     def __call__(self, rows: Rows, faulty: int) -> Floats:
-        return rows.central_mean(drop=(rows.count - 1) // 2)
+        return rows.median()
+
+
+class MeanAroundMedian(Rule):
+    """Meamed (Xie et al. 2018)."""
+
+    name: str = "meamed"
+
+    def __call__(self, rows: Rows, faulty: int) -> Floats:
+        return rows.mean_around_median(rows.count - faulty)

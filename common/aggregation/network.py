@@ -40,6 +40,15 @@ def _depth_first(comparators: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return ordered
 
 
+def _as_array(comparators: list[tuple[int, int]]) -> Indices:
+    return np.array(_depth_first(comparators), np.int64).reshape(-1, 2)
+
+
+@lru_cache(maxsize=16)
+def sorting_network(count: int) -> Indices:
+    return _as_array(list(_merge_exchange(count)))
+
+
 @lru_cache(maxsize=64)
 def band_network(count: int, low: int, high: int) -> Indices:
     """Comparators (smaller, larger) that bring ranks low to high - 1 into those places, in any order."""
@@ -51,4 +60,4 @@ def band_network(count: int, low: int, high: int) -> Indices:
         if labels[a] is None or labels[a] != labels[b]:
             kept.append((a, b))
             labels[a] = labels[b] = None
-    return np.array(_depth_first(kept[::-1]), np.int64).reshape(-1, 2)
+    return _as_array(kept[::-1])

@@ -7,18 +7,23 @@ from typing import Self
 import numpy as np
 
 from byzwire.common.aggregation import tiles
-from byzwire.common.aggregation.network import band_network
+from byzwire.common.aggregation.network import band_network, sorting_network
 from byzwire.common.arrays import Array, DType, Floats, Indices
 
 _TILE_COLUMNS = 768
 _LINE_BYTES = 64
 _FLOAT64 = np.dtype(np.float64)
 _NO_NETWORK = np.empty((0, 2), np.int64)
-_NO_MEANS = np.zeros(1, np.int64), np.empty(0, np.int64)
+_NO_MEANS = np.zeros(1, np.int64), np.empty(0, np.int64), np.empty(0)
 
 
 class NotFiniteError(ArithmeticError):
     """A row holds NaN or Inf."""
+
+
+def _require(finite: bool) -> None:
+    if not finite:
+        raise NotFiniteError
 
 
 @lru_cache(maxsize=8)
@@ -38,22 +43,58 @@ class Rows:
     def of(cls, table: Floats, present: Indices) -> Self:
         return cls(table, tiles.Recipe(present, *_NO_MEANS), present.size)
 
-    def means(self, members: Indices, size: int) -> "Rows":
+    def means(self, members: Indices, size: int, factors: Floats | None = None) -> "Rows":
         """The means of consecutive groups of `size` members. The last group may be short."""
-        sources, bounds, earlier = self.recipe
+        sources, bounds, earlier, scales = self.recipe
         ends = np.arange(earlier.size + size, earlier.size + members.size + size, size)
         ends[-1] = earlier.size + members.size
         members = members + (sources.size + bounds.size - 1 - self.count)
-        recipe = tiles.Recipe(sources, np.concatenate((bounds, ends)), np.concatenate((earlier, members)))
+        scales = np.concatenate((scales, np.ones(ends.size) if factors is None else factors))
+        recipe = tiles.Recipe(
+            sources, np.concatenate((bounds, ends)), np.concatenate((earlier, members)), scales
+        )
         return Rows(self.table, recipe, ends.size)
+
+    def scaled(self, factors: Floats) -> "Rows":
+        return self.means(np.arange(self.count), 1, factors)
+
+    def only(self, members: Indices) -> "Rows":
+        return self.of(self.table, self.recipe.sources[members]) if self._plain else self.means(members, 1)
+
+    def to_array(self) -> Floats:
+        return np.array([self.row(index) for index in range(self.count)])
+
+    def mean_of(self, members: Indices) -> Floats:
+        return self.only(np.sort(members)).central_mean(drop=0)
+
+    def median(self) -> Floats:
+        return self.central_mean(drop=(self.count - 1) // 2)
+
+    def mean_around_median(self, kept: int) -> Floats:
+        """Per column, the mean of the `kept` values nearest the median. Ties go to the smaller."""
+        out, network = np.empty(self.table.shape[1], self.table.dtype), sorting_network(self.count)
+        _require(
+            tiles.mean_around_median(
+                self.table, self.recipe, self._rows_tile(), network, self.count, kept, out
+            )
+        )
+        return out
+
+    def lengths(self, centre: Floats | None = None) -> Floats:
+        """The distance of each row from `centre`, or from zero."""
+        out, centre = (
+            np.zeros(self.count),
+            np.zeros(self.table.shape[1], self.table.dtype) if centre is None else centre,
+        )
+        _require(tiles.offset_lengths(self.table, self.recipe, self._rows_tile(), centre, out))
+        return out
 
     def weighted_sum(self, weights: Floats) -> Floats:
         return self._sum(_NO_NETWORK, weights)
 
     def row(self, index: int) -> Floats:
-        sources, bounds, _ = self.recipe
-        if bounds.size == 1:
-            return np.array(self.table[sources[index]])
+        if self._plain:
+            return np.array(self.table[self.recipe.sources[index]])
         return self.weighted_sum((np.arange(self.count) == index).astype(float))
 
     def central_mean(self, drop: int) -> Floats:
@@ -89,6 +130,10 @@ class Rows:
         squares = gram.diagonal()
         return np.maximum(squares[:, None] + squares - 2 * gram, 0)
 
+    @property
+    def _plain(self) -> bool:
+        return self.recipe.bounds.size == 1
+
     def _tile(self, height: int, dtype: DType) -> Floats:
         """Scratch rows that start on cache lines, without which wide SIMD runs at half its speed."""
         if self.table.shape[1] <= _TILE_COLUMNS:
@@ -102,16 +147,15 @@ class Rows:
 
     def _sum(self, network: Indices, weights: Floats) -> Floats:
         out = np.empty(self.table.shape[1], self.table.dtype)
-        if not tiles.weighted_sum(self.table, self.recipe, self._rows_tile(), network, weights, out):
-            raise NotFiniteError
+        _require(tiles.weighted_sum(self.table, self.recipe, self._rows_tile(), network, weights, out))
         return out
 
     def _gram(self, scales: Floats) -> Floats:
         middle, padded = (self.count - 1) // 2, -(-self.count // 4) * 4
         network, out = band_network(self.count, middle, middle + 1), np.zeros((padded, padded))
-        if not tiles.centred_gram(
-            self.table, self.recipe, self._rows_tile(), self._tile(padded, _FLOAT64), network, scales, out
-        ):
-            raise NotFiniteError
+        centred = self._tile(padded, _FLOAT64)
+        _require(
+            tiles.centred_gram(self.table, self.recipe, self._rows_tile(), centred, network, scales, out)
+        )
         out = out[: self.count, : self.count]
         return np.where(_upper_triangle(self.count), out, out.T)

@@ -2,12 +2,13 @@
 
 The stages before a rule are replayed inside each tile, so no n x d temporary exists. A Recipe describes
 them: the tile's first rows are the table's rows `sources`, and each later row is the mean of earlier
-ones. The stages are never multiplied into one matrix, because two huge rows that cancel in a bucket
-would then no longer cancel exactly.
+ones, or a multiple of one. The stages are never multiplied into one matrix, because two huge rows that
+cancel in a bucket would then no longer cancel exactly.
 
 Each kernel returns False, with its output unusable, if it read a value that is not finite.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ class Recipe(NamedTuple):
     sources: Indices
     bounds: Indices  # Mean number r is over the tile rows members[bounds[r] : bounds[r + 1]].
     members: Indices
+    factors: Floats  # A row with one member is that member times factors[r].
 
 
 @kernel
@@ -47,7 +49,7 @@ def _mean_into(tile: Floats, target: int, members: Indices, width: int) -> None:
 
 @kernel
 def _load(table: Floats, recipe: Recipe, start: int, width: int, tile: Floats) -> bool:
-    sources, bounds, members = recipe
+    sources, bounds, members, factors = recipe
     limit = np.finfo(tile.dtype).max
     finite = True
     for r in range(sources.size):
@@ -57,7 +59,12 @@ def _load(table: Floats, recipe: Recipe, start: int, width: int, tile: Floats) -
             tile[r, j] = value
             finite &= abs(value) <= limit
     for r in range(bounds.size - 1):
-        _mean_into(tile, sources.size + r, members[bounds[r] : bounds[r + 1]], width)
+        target, first, factor = sources.size + r, members[bounds[r]], factors[r]
+        if bounds[r + 1] - bounds[r] > 1:
+            _mean_into(tile, target, members[bounds[r] : bounds[r + 1]], width)
+        else:
+            for j in range(width):
+                tile[target, j] = factor * tile[first, j]
     return finite
 
 
@@ -93,6 +100,65 @@ def weighted_sum(
                     total[j] += weight * rows[r, j]
         for j in range(width):
             out[np.uint64(start + j)] = _clip(total[j], limit)
+    return True
+
+
+@kernel
+def mean_around_median(
+    table: Floats, recipe: Recipe, tile: Floats, network: Indices, count: int, kept: int, out: Floats
+) -> bool:
+    """`network` sorts the last `count` rows, so the `kept` values nearest the median are neighbours."""
+    rows, half = tile[tile.shape[0] - count :], tile.dtype.type(0.5)
+    total, median, first = np.empty(tile.shape[1]), np.empty_like(tile[0]), np.empty(tile.shape[1], np.int32)
+    limit, share = float(np.finfo(tile.dtype).max), 1 / kept
+    for start in range(0, out.size, tile.shape[1]):
+        width = min(tile.shape[1], out.size - start)
+        if not _load(table, recipe, start, width, tile):
+            return False
+        _sort(rows, network, width)
+        for j in range(width):
+            total[j], first[j] = 0.0, 0
+            median[j] = half * rows[(count - 1) >> 1, j] + half * rows[count >> 1, j]
+        for r in range(count - kept):
+            for j in range(width):
+                first[j] += half * rows[r, j] + half * rows[r + kept, j] < median[j]
+        for r in range(count):
+            for j in range(width):
+                total[j] += share * rows[r, j] if r - kept < first[j] <= r else 0.0
+        for j in range(width):
+            out[np.uint64(start + j)] = _clip(total[j], limit)
+    return True
+
+
+@reduction
+def _square_of_offset(row: Floats, centre: Floats, scale: float) -> float:
+    total = 0.0
+    for j in range(centre.size):
+        total += _scaled_offset(row[j], centre[j], scale) ** 2
+    return total
+
+
+@kernel
+def _scaled_offset(value: float, centre: float, scale: float) -> float:
+    """Apart from the sum, so that its order of operations stands."""
+    return scale * (0.5 * value - 0.5 * centre)
+
+
+@kernel
+def offset_lengths(table: Floats, recipe: Recipe, tile: Floats, centre: Floats, out: Floats) -> bool:
+    """The lengths of the last rows less `centre`, in the zeroed `out`, at any scale."""
+    rows = tile[tile.shape[0] - out.size :]
+    for start in range(0, table.shape[1], tile.shape[1]):
+        width = min(tile.shape[1], table.shape[1] - start)
+        if not _load(table, recipe, start, width, tile):
+            return False
+        for r in range(out.size):
+            scale, part = 1.0, centre[start : start + width]
+            square = _square_of_offset(rows[r], part, scale)
+            if tile.itemsize == 8 and not 1e-200 < square < 1e200:
+                scale = 2.0**600 if square < 1 else 2.0**-600
+                square = _square_of_offset(rows[r], part, scale)
+            out[r] = math.hypot(out[r], 2 * math.sqrt(square) / scale)
     return True
 
 

@@ -1,6 +1,7 @@
 """What a compressor is."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
@@ -8,7 +9,7 @@ from pydantic import Field, model_validator
 from byzwire.common.arrays import DType, Floats
 from byzwire.common.component import BadKeyError, Component
 from byzwire.common.errors import InputError
-from byzwire.common.wire.message import Message
+from byzwire.common.wire.message import Message, Packed
 from byzwire.proto.byzwire_pb2 import Encoding
 
 DEFAULT_RATIO = 0.1
@@ -18,10 +19,14 @@ class Compressor(Component):
     """Turns a vector into a Message and that into bytes. `key` names the stream that both ends share."""
 
     ENCODING: ClassVar[Encoding]
-    UNBIASED: ClassVar[bool]
+    UNBIASED: ClassVar[bool] = False
     RANDOM: ClassVar[bool] = False
 
     name: str
+
+    @property
+    def unbiased(self) -> bool:
+        return self.UNBIASED
 
     def resolve(self, size: int, key: str) -> Self:
         """Fill in the defaults for vectors of `size` values. `key` is this setting's path, for errors."""
@@ -36,12 +41,12 @@ class Compressor(Component):
         """The contractive form. The message may keep a reference to `vector`."""
 
     def estimate(self, vector: Floats, key: int) -> Message:
-        """The unbiased form, which only an UNBIASED compressor has."""
+        """The unbiased form, which only an unbiased compressor has."""
         message = self.contract(vector, key)
-        return message.with_values(message.values * (1 / self.alpha(vector.size)))
+        return message.carrying(message.floats * (1 / self.alpha(vector.size)))
 
     def encode(self, message: Message, size: int) -> bytes:
-        return message.values.tobytes()
+        return message.data if isinstance(message, Packed) else message.values.tobytes()
 
     @abstractmethod
     def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
@@ -50,6 +55,36 @@ class Compressor(Component):
     def longest(self, size: int, dtype: DType) -> int:
         """A bound on the length of `encode`'s result."""
         return size * dtype.itemsize
+
+    def packed(self, floats: Floats, write: Callable[[Floats], bytes], like: Floats, key: int) -> Packed:
+        """The message with the bytes write(floats), for a vector of the size and type of `like`.
+
+        The sender decodes its own bytes, so it cannot differ from the receiver.
+        """
+        data = write(floats)
+        decoded = self.decode(data, like.size, like.dtype, key)
+        return Packed(decoded, data, floats, lambda others: self.packed(others, write, like, key))
+
+
+class Quantiser(Compressor):
+    """An unbiased compressor that sends a few floats, and a code that says what multiples of them to take."""
+
+    UNBIASED = True
+    RANDOM = True
+
+    @abstractmethod
+    def quantise(self, vector: Floats, key: int) -> tuple[Floats, bytes]:
+        """The floats and the code of the unbiased form. The floats travel first."""
+
+    def estimate(self, vector: Floats, key: int) -> Message:
+        return self._scaled(vector, key, 1.0)
+
+    def contract(self, vector: Floats, key: int) -> Message:
+        return self._scaled(vector, key, self.alpha(vector.size))
+
+    def _scaled(self, vector: Floats, key: int, factor: float) -> Message:
+        floats, code = self.quantise(vector, key)
+        return self.packed(floats * factor, lambda floats: floats.tobytes() + code, vector, key)
 
 
 class Sparsifier(Compressor):

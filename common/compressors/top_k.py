@@ -5,12 +5,13 @@ and it is total: NaN ranks above Inf.
 """
 
 import math
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from byzwire.common.arrays import Array, DType, Floats, Indices
+from byzwire.common.component import AnyCase
 from byzwire.common.compressors.base import Sparsifier
 from byzwire.common.jit import kernel
 from byzwire.common.wire import rice
@@ -18,6 +19,8 @@ from byzwire.common.wire.message import Message, read_values
 from byzwire.proto.byzwire_pb2 import TOP_K
 
 _INTEGERS: dict[int, np.dtype[Any]] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+_LARGEST_BFLOAT16 = 255 * 2.0**120
+_BFLOAT16_BITS: np.dtype[Any] = np.dtype(np.uint16)
 _FILTER_FROM = 1 << 14  # A shorter vector is searched whole.
 
 
@@ -110,23 +113,37 @@ def largest(vector: Floats, k: int) -> Indices:
     return chosen
 
 
+def _to_bfloat16(values: Floats) -> bytes:
+    """Round to nearest, ties to even. A finite value stays finite, and NaN stays NaN."""
+    bits = np.where(np.isinf(values), values, values.clip(-_LARGEST_BFLOAT16, _LARGEST_BFLOAT16))
+    bits = np.where(np.isnan(bits), np.nan, bits).astype(np.float32).view(np.uint32)
+    return bytes(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(_BFLOAT16_BITS).tobytes())
+
+
 class TopK(Sparsifier):
     ENCODING = TOP_K
-    UNBIASED = False
 
     name: str = "top-k"
+    values: Annotated[Literal["bfloat16"] | None, AnyCase] = None
 
     def contract(self, vector: Floats, key: int) -> Message:
         indices = largest(vector, self.k)
-        return Message(vector[indices], indices, TOP_K)
+        if not self.values:
+            return Message(vector[indices], indices, TOP_K)
+        code = rice.encode(indices, vector.size)
+        return self.packed(vector[indices], lambda values: _to_bfloat16(values) + code, vector, key)
 
     def encode(self, message: Message, size: int) -> bytes:
         assert message.indices is not None
-        return message.values.tobytes() + rice.encode(message.indices, size)
+        return super().encode(message, size) + (b"" if self.values else rice.encode(message.indices, size))
 
     def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
-        end = self.k * dtype.itemsize
-        return Message(read_values(data[:end], self.k, dtype), rice.decode(data[end:], size, self.k), TOP_K)
+        end = self.k * (2 if self.values else dtype.itemsize)
+        values = read_values(data[:end], self.k, _BFLOAT16_BITS if self.values else dtype)
+        if self.values:
+            with np.errstate(invalid="ignore"):  # A signalling NaN.
+                values = (values.astype(np.uint32) << 16).view(np.float32).astype(dtype, copy=False)
+        return Message(values, rice.decode(data[end:], size, self.k), TOP_K)
 
     def longest(self, size: int, dtype: DType) -> int:
         return self.k * dtype.itemsize + rice.longest(size, self.k)

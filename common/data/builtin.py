@@ -3,10 +3,11 @@
 import numpy as np
 
 from byzwire.common.data.features import SparseRows
-from byzwire.common.data.libsvm import Source
+from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 
 PREFIX = "builtin:"
+SHAPES = {PREFIX + "digits": (8, 8)}
 
 
 def read(name: str) -> Source:

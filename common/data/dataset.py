@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from byzwire.common.arrays import Indices
+from byzwire.common.arrays import Array, Indices
 from byzwire.common.data.features import Features
+from byzwire.common.data.layout import Layout
 from byzwire.common.data.scaling import Scaling
+from byzwire.common.data.section import Label
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,7 @@ class Examples:
     """Some rows of a matrix. Shards are views of this kind, so they copy no features."""
 
     features: Features
-    labels: Indices  # The class of each row of the matrix, counted from 0.
+    labels: Array  # For each row of the matrix, its class counted from 0, or for regression its value.
     rows: Indices
 
     def take(self, places: Indices) -> "Examples":
@@ -21,13 +23,17 @@ class Examples:
 
 @dataclass(frozen=True)
 class Dataset:
-    width: int
-    classes: list[float]
+    layout: Layout | None  # None: the features are a user's own torch Dataset.
+    classes: list[Label]  # Empty for regression.
     scaling: Scaling | None
     test: Examples | None
     train: Examples | None  # All that this process may train on; None on the server of private data.
     shards: list[Examples]  # One per honest worker; empty if the data is private.
     digest: str | None  # Tells one shared training set from another; None if the data is private.
+
+    @property
+    def width(self) -> int:
+        return self.layout.width if self.layout else 0
 
     @property
     def private(self) -> bool:

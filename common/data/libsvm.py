@@ -1,29 +1,21 @@
 """The reader of LIBSVM files: lines of `label index:value index:value ...`."""
 
-import bz2
-import gzip
 import logging
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import chain, islice
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from byzwire.common.arrays import DType, Floats, Indices
+from byzwire.common.arrays import Floats, Indices
 from byzwire.common.data.features import SparseRows
+from byzwire.common.data.source import MAX_FEATURES, Source, lines_of, opened
 from byzwire.common.errors import InputError
 
-MAX_FEATURES = 100_000_000
-MAX_LINE_CHARS = 1 << 28
 _MAX_TITLE_LINES = 5
 _BATCH_LINES = 2048
 
-_OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NUMBER = r"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?+\d++)?+"
 _GAP = r"[ \t,;]"
 _ROW = re.compile(
@@ -34,38 +26,28 @@ _TO_SPACES = str.maketrans(":,;", "   ")
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Source:
-    """Rows as a file gives them. The columns are the file's own indices, ascending in each row."""
-
-    name: str
-    rows: SparseRows
-    labels: Floats
-    lines: Indices
-
-    def fault(self, row: int, problem: str) -> InputError:
-        return InputError(f"{self.name}, line {self.lines[row]}: {problem}")
-
-    def fault_at_entry(self, entry: int, problem: str) -> InputError:
-        return self.fault(int(np.searchsorted(self.rows.starts, entry, side="right")) - 1, problem)
+def recognises(start: bytes) -> bool:
+    """Whether a file that starts so has a row with a pair."""
+    lines = start.decode(errors="replace").replace('"', " ").splitlines()[:64]
+    return any((row := _ROW.fullmatch(line.strip())) and row[2] for line in lines)
 
 
-def read(path: str, dtype: DType) -> Source:
-    """Read a file, which may be compressed. Its values must be finite in `dtype`."""
-    try:
-        opener = _OPENERS.get(Path(path).suffix.lower(), open)
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            rows = _rows(path, file)
-            batches = [_numbers(batch) for batch in iter(lambda: list(islice(rows, _BATCH_LINES)), [])]
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+def read(path: str) -> Source:
+    """The columns are the file's own indices, ascending in each row."""
+    with opened(path, text=True) as file:
+        rows = _rows(path, file)
+        batches = [_numbers(batch) for batch in iter(lambda: list(islice(rows, _BATCH_LINES)), [])]
     if not batches:
         raise InputError(f"{path}: the file holds no rows of data")
     lines, labels, counts, columns, values = (np.concatenate(part) for part in zip(*batches, strict=True))
     del batches
-    source = Source(path, SparseRows(np.concatenate(([0], counts.cumsum())), columns, values), labels, lines)
-    _check_ranges(source, dtype)
-    _sort_columns(source)
+    matrix = SparseRows(np.concatenate(([0], counts.cumsum())), columns, values)
+    source = Source(path, matrix, labels, lines)
+    if (bad := ~np.isfinite(labels)).any():
+        raise source.fault(int(bad.argmax()), "the label is too large")
+    if (bad := columns > MAX_FEATURES).any():
+        raise source.fault_at_entry(int(bad.argmax()), f"an index is above the limit of {MAX_FEATURES:,}")
+    _sort_columns(source, matrix)
     return source
 
 
@@ -73,9 +55,7 @@ def _rows(path: str, file: IO[str]) -> Iterator[tuple[int, str, str]]:
     """The number, the label and the pairs of each line that holds a row."""
     titles: list[tuple[int, str]] = []
     started = False
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS), ""), 1):
-        if len(line) == MAX_LINE_CHARS:
-            raise InputError(f"{path}, line {number}: longer than the limit of {MAX_LINE_CHARS:,} characters")
+    for number, line in enumerate(lines_of(path, file), 1):
         text = line.partition("#")[0].replace('"', " ").strip()
         if row := _ROW.fullmatch(text):
             if titles and not started:
@@ -102,7 +82,7 @@ def _diagnose(text: str) -> str:
         return "this is not UTF-8 text; save the file as UTF-8"
     label, *pairs = re.split(rf"{_GAP}+", text.strip(" \t,;"))
     if ":" not in text and pairs:
-        return "no index:value pairs; the file must be in LIBSVM format, like `1 3:0.5 7:2`"
+        return "no index:value pairs; LIBSVM format is like `1 3:0.5 7:2`, and a table needs data.label"
     if not re.fullmatch(_NUMBER, label, re.ASCII | re.I):
         return f"the label {label[:40]!r} is not a finite number; give one, or start a comment with #"
     pair = next((p for p in pairs if not re.fullmatch(rf"(\d+|qid):{_NUMBER}", p, re.ASCII | re.I)), text)
@@ -120,20 +100,9 @@ def _numbers(batch: list[tuple[int, str, str]]) -> tuple[Indices, Floats, Indice
     return np.array(lines, np.int64), np.array(labels, float), counts, columns, numbers[1::2].copy()
 
 
-def _check_ranges(source: Source, dtype: DType) -> None:
-    _, columns, values = source.rows
-    if (bad := ~np.isfinite(source.labels)).any():
-        raise source.fault(int(bad.argmax()), "the label is too large")
-    if (bad := columns > MAX_FEATURES).any():
-        raise source.fault_at_entry(int(bad.argmax()), f"an index is above the limit of {MAX_FEATURES:,}")
-    if (bad := np.abs(values) > np.finfo(dtype).max).any():
-        entry = int(bad.argmax())
-        raise source.fault_at_entry(entry, f"the value at index {columns[entry]} is too large for {dtype}")
-
-
-def _sort_columns(source: Source) -> None:
-    starts, columns, values = source.rows
-    places = np.repeat(np.arange(source.labels.size) << 32, np.diff(starts)) | columns
+def _sort_columns(source: Source, matrix: SparseRows) -> None:
+    starts, columns, values = matrix
+    places = np.repeat(np.arange(starts.size - 1) << 32, np.diff(starts)) | columns
     if (places[1:] > places[:-1]).all():
         return
     order = places.argsort(kind="stable")

@@ -2,13 +2,20 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
+from byzwire.common import plugins
 from byzwire.common.component import AnyCase, BadKeyError, FilePath, Section
-from byzwire.common.data.libsvm import MAX_FEATURES
+from byzwire.common.data.source import MAX_FEATURES
 from byzwire.common.data.splits import SPLITS, Iid, Split
 
 MAX_CLASSES = 10_000
+
+Label = float | str
+
+
+def _rank(label: Label) -> tuple[float, str]:
+    return (0.0, label.casefold() if len(label) > 1 else label) if isinstance(label, str) else (label, "")
 
 
 class DataSection(Section):
@@ -16,12 +23,19 @@ class DataSection(Section):
     test: FilePath | None = None
     holdout: float = Field(default=0.0, ge=0, lt=1)
     standardize: Annotated[bool | Literal["auto"], AnyCase] = "auto"
-    split: Annotated[Split, BeforeValidator(SPLITS.parse)] = Iid()
+    split: Annotated[Split, SPLITS.validator] = Iid()
+    regression: bool | None = None
     zero_based: bool | None = None
+
+    # For tables.
+    label: str | int | None = None
+    ignore: list[str | int] | None = None
+    decimal: Literal[".", ","] | None = None
 
     # What shared data shows, and private data must declare.
     features: int | None = Field(default=None, ge=1, le=MAX_FEATURES)
-    classes: list[float] | int | None = None
+    classes: list[float] | list[str] | int | None = None
+    columns: list[str] | None = None
     rows: int | None = Field(default=None, ge=1)
     center: float | list[float] | None = None
     scale: float | list[float] | None = None
@@ -35,6 +49,10 @@ class DataSection(Section):
             raise BadKeyError("classes", f"give from 2 to {MAX_CLASSES:,} classes, such as [0, 1]")
         if isinstance(self.classes, list) and len(set(self.classes)) != count:
             raise BadKeyError("classes", "a label appears twice")
+        if self.train and self.test and bool(plugins.split(self.train)) != bool(plugins.split(self.test)):
+            raise BadKeyError("test", "it and data.train must both be files, or both be Datasets")
+        if self.regression and self.classes:
+            raise BadKeyError("classes", "regression has no classes; remove one of the two")
         scales = [self.scale] if isinstance(self.scale, float) else self.scale
         if scales and min(scales) <= 0:
             raise BadKeyError("scale", "every scale must be above 0")
@@ -47,8 +65,8 @@ class DataSection(Section):
         return self.center is not None or self.scale is not None
 
     @property
-    def labels(self) -> list[float] | None:
+    def labels(self) -> list[Label] | None:
         """The declared labels, ascending. A count n is short for 0 to n - 1."""
         if isinstance(self.classes, int):
             return [float(label) for label in range(self.classes)]
-        return sorted(self.classes) if self.classes else None
+        return sorted(self.classes, key=_rank) if self.classes else None

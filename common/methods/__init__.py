@@ -3,9 +3,16 @@
 from byzwire.common.component import Table
 from byzwire.common.methods.base import Method
 from byzwire.common.methods.dasha_page import DashaPage
-from byzwire.common.methods.ef21 import Ef21, Ef21Bidirectional
+from byzwire.common.methods.diana import Diana
+from byzwire.common.methods.ef21 import Ef21, Ef21Bidirectional, Ef21Momentum
+from byzwire.common.methods.error_compensation import DoubleSqueeze, EcqSgd
 from byzwire.common.methods.marina import Marina, Marina2
+from byzwire.common.methods.sgd import Sgd
+from byzwire.common.methods.spider import Spider
 
 METHODS: Table[Method] = Table(
-    "method", Marina, Marina2, DashaPage, Ef21, Ef21Bidirectional, default="byz-ef21-bc"
+    "method",
+    *(Marina, Marina2, DashaPage, Ef21, Ef21Bidirectional, Ef21Momentum),
+    *(Sgd, Diana, Spider, EcqSgd, DoubleSqueeze),
+    default="byz-ef21-bc",
 )

@@ -10,19 +10,20 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from byzwire.common.arrays import DType, Floats, Stateful
 from byzwire.common.component import AnyCase, BadKeyError, Component
 from byzwire.common.compressors import COMPRESSORS
 from byzwire.common.compressors.base import Compressor
 from byzwire.common.compressors.identity import Identity
+from byzwire.common.methods.schedules import SCHEDULES, Schedule
 from byzwire.common.models.base import Loss
-from byzwire.common.streams import Streams
+from byzwire.common.streams import Purpose, Streams
 from byzwire.common.wire.codec import Codec
 from byzwire.common.wire.message import Message
 
-AnyCompressor = Annotated[Compressor, BeforeValidator(COMPRESSORS.parse)]
+AnyCompressor = Annotated[Compressor, COMPRESSORS.validator]
 
 
 @dataclass(slots=True)
@@ -45,21 +46,43 @@ class Context:
     uplink: Codec
     downlink: Codec
     streams: Streams
+    schedule: Schedule | None
+    weight_decay: float | None
+
+    def move(self, x: Floats, direction: Floats, round: int) -> None:
+        """The step that ends `round`. Whoever takes it gets the same bits."""
+        step = self.step * self.schedule(round) if self.schedule else self.step
+        if self.weight_decay:
+            x *= 1 - step * self.weight_decay
+        x -= step * direction
 
 
 class Method(Component):
     COMPRESSES_DOWNLINK: ClassVar[bool] = False
+    NEEDS_UNBIASED: ClassVar[bool] = False
+    KEEPS_ROWS: ClassVar[bool] = (
+        True  # A row outlasts its round, so a late reply may join the next aggregate.
+    )
+    TABLES: ClassVar[int] = 1
 
     name: str
     step: Annotated[Annotated[float, Field(gt=0)] | Literal["auto"], AnyCase] = "auto"
     uplink: AnyCompressor
     downlink: AnyCompressor = Identity()
+    schedule: Annotated[Schedule, SCHEDULES.validator] | None = None
+    weight_decay: float | None = Field(default=None, ge=0)
 
     @model_validator(mode="after")
-    def _downlink_is_used(self) -> Self:
+    def _links_suit_it(self) -> Self:
         if not self.COMPRESSES_DOWNLINK and not isinstance(self.downlink, Identity):
             raise BadKeyError("downlink", f"{self.name} broadcasts densely; remove this, or use byz-ef21-bc")
+        if self.NEEDS_UNBIASED and not self.uplink.unbiased:
+            problem = f"{self.name} needs an unbiased compressor; use rand-k, or byz-ef21 with top-k"
+            raise BadKeyError("uplink", problem)
         return self
+
+    def omega(self, dim: int) -> float:
+        return 1 / self.uplink.alpha(self.width(dim)) - 1
 
     def width(self, dim: int) -> int:
         """The length of a row, and of the vectors on the wire."""
@@ -96,7 +119,7 @@ class Method(Component):
     def worker(self, context: Context, loss: Loss, worker: int) -> "WorkerHalf": ...
 
 
-class ServerHalf(Stateful, ABC):
+class ServerHalf(Stateful):
     """Owns the model x and the table of rows.
 
     A method may add tables to STATE, replace `step`, spend rounds in a phase of its own without moving x,
@@ -110,10 +133,11 @@ class ServerHalf(Stateful, ABC):
         self.context = context
         self.x = x
         self.rows = np.zeros((workers, context.width), context.dtype)
+        self.remark: str | None = None  # What the summary should say about a run that reaches its end.
 
-    @abstractmethod
     def broadcast(self, round: int) -> Broadcast:
         """Called once per round after the first. The message's values must not change afterwards."""
+        return Broadcast(round, Message(self.x.copy(), overwrite=True))
 
     def point(self) -> Floats:
         """Where the workers stand once they have followed the latest broadcast."""
@@ -126,12 +150,14 @@ class ServerHalf(Stateful, ABC):
         message.check(base)
         message.apply(row, base)
 
-    def step(self, aggregate: Floats) -> None:
-        self.x -= self.context.step * aggregate
+    def step(self, aggregate: Floats, round: int) -> None:
+        """It may keep or change `aggregate`."""
+        self.context.move(self.x, aggregate, round)
 
     @property
-    def finished(self) -> bool:
-        return False
+    def finished(self) -> str | None:
+        """Why the method has stopped by itself, if it has."""
+        return None
 
 
 class WorkerHalf(Stateful, ABC):
@@ -151,7 +177,7 @@ class WorkerHalf(Stateful, ABC):
         """Follow `broadcast` and reply to it. The message is valid until the next call."""
         if broadcast.snapshot:
             self.x[:] = broadcast.message.values
-            message = self.start()
+            message = self.start(broadcast.round)
         else:
             self.follow(broadcast)
             message = self.reply(broadcast)
@@ -159,15 +185,26 @@ class WorkerHalf(Stateful, ABC):
         return message
 
     def mirror(self, message: Message, broadcast: Broadcast) -> None:
-        message.apply(self.g, self.method.base(self.g, broadcast))
+        message.apply(self.g, self.base(broadcast))
 
-    def start(self) -> Message:
+    def base(self, broadcast: Broadcast) -> Floats:
+        return self.method.base(self.g, broadcast)
+
+    def key(self, round: int) -> int:
+        """That of the stream for this round's minibatch, and for the model's own draws, such as dropout."""
+        return self.context.streams.key(Purpose.MINIBATCH, self.worker, round)
+
+    def gradient(self, round: int) -> Floats:
+        """What the row estimates, at x, in a new array."""
+        return self.loss.gradient(self.x, self.key(round) if self.loss.RANDOM else 0)
+
+    def start(self, round: int) -> Message:
         """Set the private state afresh at x, and give the first row."""
-        return Message(self.loss.gradient(self.x), overwrite=True)
+        return Message(self.gradient(round), overwrite=True)
 
-    @abstractmethod
     def follow(self, broadcast: Broadcast) -> None:
         """Move x. A worker that fell behind follows several broadcasts before it replies to the last."""
+        broadcast.message.apply(self.x)
 
     @abstractmethod
     def reply(self, broadcast: Broadcast) -> Message:

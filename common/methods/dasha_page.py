@@ -11,7 +11,7 @@ from pydantic import Field
 
 from byzwire.common.component import settled
 from byzwire.common.methods.base import Broadcast, Context, WorkerHalf
-from byzwire.common.methods.variance_reduction import HEADS, DifferenceWorker, VarianceReduced
+from byzwire.common.methods.variance_reduction import HEADS, CoinWorker, VarianceReduced
 from byzwire.common.models.base import Loss
 from byzwire.common.wire.message import Message
 
@@ -35,22 +35,22 @@ class DashaPage(VarianceReduced):
         return DashaPageWorker(self, context, loss, worker)
 
 
-class DashaPageWorker(DifferenceWorker):
-    STATE = (*DifferenceWorker.STATE, "h")
+class DashaPageWorker(CoinWorker):
+    STATE = (*CoinWorker.STATE, "h")
 
     def __init__(self, method: DashaPage, context: Context, loss: Loss, worker: int) -> None:
         super().__init__(method, context, loss, worker)
         self.h = np.zeros_like(self.x)
         self._momentum = settled(method.momentum)
 
-    def start(self) -> Message:
-        message = super().start()
+    def start(self, round: int) -> Message:
+        message = super().start(round)
         self.h[:] = message.values
         return message
 
     def reply(self, broadcast: Broadcast) -> Message:
         heads = broadcast.phase == HEADS
-        h = self.loss.gradient(self.x) if heads else self.h + self.difference(broadcast.round)
+        h = self.gradient(broadcast.round) if heads else self.h + self.difference(broadcast.round)
         change = h - self.h - self._momentum * (self.g - self.h)
         self.h = h
         return self.context.uplink.estimate(change, self.worker, broadcast.round)

@@ -4,10 +4,13 @@ Each row chases its worker's gradient through compressed corrections. With a com
 workers' point w chases the server's model x in the same way.
 """
 
+from pydantic import Field
+
 from byzwire.common.arrays import Floats
 from byzwire.common.compressors.identity import Identity
 from byzwire.common.compressors.top_k import TopK
 from byzwire.common.methods.base import AnyCompressor, Broadcast, Context, Method, ServerHalf, WorkerHalf
+from byzwire.common.methods.stochastic import MomentumWorker, Stochastic
 from byzwire.common.models.base import Loss
 from byzwire.common.streams import Streams
 from byzwire.common.wire.message import Message
@@ -20,7 +23,7 @@ class Ef21(Method):
     def step_share(self, dim: int, workers: int) -> float:
         # A coordinate waits about 1/alpha rounds on each link. Top-K sends what matters sooner.
         links = (self.uplink, self.downlink)
-        return 1 / (1 + sum((1 / link.alpha(dim) - 1) * (1 if link.UNBIASED else 1 / 3) for link in links))
+        return 1 / (1 + sum((1 / link.alpha(dim) - 1) * (1 if link.unbiased else 1 / 3) for link in links))
 
     def server(self, context: Context, x: Floats, workers: int, secret: Streams) -> ServerHalf:
         return Ef21Server(self, context, x, workers)
@@ -34,6 +37,18 @@ class Ef21Bidirectional(Ef21):
 
     name: str = "byz-ef21-bc"
     downlink: AnyCompressor = TopK()
+
+
+class Ef21Momentum(Ef21, Stochastic):
+    """EF21-SGDM (Fatkhullin et al. 2023): the rows chase a running mean of minibatch gradients."""
+
+    COMPRESSES_DOWNLINK = True
+
+    name: str = "byz-ef21-sgdm"
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+
+    def worker(self, context: Context, loss: Loss, worker: int) -> WorkerHalf:
+        return Ef21MomentumWorker(self, context, loss, worker, self.momentum)
 
 
 class Ef21Server(ServerHalf):
@@ -56,10 +71,11 @@ class Ef21Server(ServerHalf):
 
 
 class Ef21Worker(WorkerHalf):
-    def follow(self, broadcast: Broadcast) -> None:
-        broadcast.message.apply(self.x)
-
     def reply(self, broadcast: Broadcast) -> Message:
-        error = self.loss.gradient(self.x)
+        error = self.gradient(broadcast.round)
         error -= self.g
         return self.context.uplink.contract(error, self.worker, broadcast.round)
+
+
+class Ef21MomentumWorker(MomentumWorker, Ef21Worker):
+    STATE = MomentumWorker.STATE

@@ -9,7 +9,7 @@ import math
 from byzwire.common.arrays import Floats
 from byzwire.common.component import settled
 from byzwire.common.methods.base import Broadcast, Context, WorkerHalf
-from byzwire.common.methods.variance_reduction import HEADS, DifferenceWorker, VarianceReduced
+from byzwire.common.methods.variance_reduction import HEADS, CoinWorker, VarianceReduced
 from byzwire.common.models.base import Loss
 from byzwire.common.wire.message import Message
 
@@ -31,10 +31,10 @@ class Marina2(VarianceReduced):
         return Marina2Worker(self, context, loss, worker)
 
 
-class Marina2Worker(DifferenceWorker):
+class Marina2Worker(CoinWorker):
     def reply(self, broadcast: Broadcast) -> Message:
         if broadcast.phase == HEADS:
-            return self.start()
+            return self.start(broadcast.round)
         return self.context.uplink.estimate(self.difference(broadcast.round), self.worker, broadcast.round)
 
 

@@ -8,10 +8,10 @@ from abc import abstractmethod
 from typing import Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from byzwire.common.arrays import Floats
-from byzwire.common.component import BadKeyError, settled
+from byzwire.common.component import settled
 from byzwire.common.compressors.rand_k import RandK
 from byzwire.common.methods.base import AnyCompressor, Broadcast, Context, Method, ServerHalf, WorkerHalf
 from byzwire.common.models.base import Loss
@@ -22,23 +22,15 @@ TAILS, HEADS = 0, 1
 
 
 class VarianceReduced(Method):
+    NEEDS_UNBIASED = True
+
     uplink: AnyCompressor = RandK()
     batch: int | None = Field(default=None, ge=1)
     p: float | None = Field(default=None, gt=0, le=1)
 
-    @model_validator(mode="after")
-    def _uplink_is_unbiased(self) -> Self:
-        if not self.uplink.UNBIASED:
-            problem = f"{self.name} needs an unbiased compressor; use rand-k, or byz-ef21 with top-k"
-            raise BadKeyError("uplink", problem)
-        return self
-
     @property
     def needs_rows(self) -> bool:
         return self.batch is None or self.p is None
-
-    def omega(self, dim: int) -> float:
-        return 1 / self.uplink.alpha(dim) - 1
 
     def resolve(self, dim: int, rows: int) -> Self:
         method = super().resolve(dim, rows)
@@ -66,8 +58,8 @@ class CoinServer(ServerHalf):
         heads = uniform(self._secret.key(Purpose.COIN, 0, round), 1)[0] < self._p
         return Broadcast(round, Message(self.g), HEADS if heads else TAILS)
 
-    def step(self, aggregate: Floats) -> None:
-        super().step(aggregate)
+    def step(self, aggregate: Floats, round: int) -> None:
+        super().step(aggregate, round)
         self.g = aggregate
 
 
@@ -76,19 +68,23 @@ class DifferenceWorker(WorkerHalf):
 
     STATE = (*WorkerHalf.STATE, "anchor")
 
-    def __init__(self, method: VarianceReduced, context: Context, loss: Loss, worker: int) -> None:
+    def __init__(self, method: Method, context: Context, loss: Loss, worker: int, batch: int) -> None:
         super().__init__(method, context, loss, worker)
         self.anchor = np.zeros_like(self.x)
-        self._batch = settled(method.batch)
+        self._batch = batch
 
     def answer(self, broadcast: Broadcast) -> Message:
         message = super().answer(broadcast)
         self.anchor[:] = self.x
         return message
 
-    def follow(self, broadcast: Broadcast) -> None:
-        self.x -= self.context.step * broadcast.message.values
-
     def difference(self, round: int) -> Floats:
-        key = self.context.streams.key(Purpose.MINIBATCH, self.worker, round)
-        return self.loss.difference(self.x, self.anchor, self._batch, key)
+        return self.loss.difference(self.x, self.anchor, self._batch, self.key(round))
+
+
+class CoinWorker(DifferenceWorker):
+    def __init__(self, method: VarianceReduced, context: Context, loss: Loss, worker: int) -> None:
+        super().__init__(method, context, loss, worker, settled(method.batch))
+
+    def follow(self, broadcast: Broadcast) -> None:
+        self.context.move(self.x, broadcast.message.values, broadcast.round - 1)

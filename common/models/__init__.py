@@ -2,7 +2,10 @@
 
 from byzwire.common.component import Table
 from byzwire.common.models.base import Model
-from byzwire.common.models.linear import Logistic, Softmax
+from byzwire.common.models.custom import NumpyModel, TorchModel
+from byzwire.common.models.linear import Linear, Logistic, Softmax
 from byzwire.common.models.quadratic import Quadratic
 
-MODELS: Table[Model] = Table("model", Logistic, Softmax, Quadratic, default="logistic")
+MODELS: Table[Model] = Table(
+    "model", Linear, Logistic, Softmax, Quadratic, TorchModel, NumpyModel, default="linear"
+)

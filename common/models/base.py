@@ -1,16 +1,20 @@
 """What a model is: settings, which bind to the data as a Task, which gives each worker a Loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from byzwire.common.arrays import Array, DType, Floats
+from byzwire.common.arrays import Array, DType, Floats, Indices
 from byzwire.common.component import AnyCase, Component, FilePath
 from byzwire.common.data.dataset import Dataset
+from byzwire.common.data.features import Features
+from byzwire.common.errors import InputError
 from byzwire.common.models.penalty import Penalty
+from byzwire.common.models.saved import SavedModel
+from byzwire.common.streams import subset
 
 Regularizer = Annotated[Literal["nonconvex", "l2", "none"], AnyCase]
 
@@ -26,27 +30,48 @@ class Scores:
 
 
 class Loss(ABC):
-    """One worker's F_i. `evaluations` counts the per-row gradients computed so far."""
+    """One worker's F_i, a mean over `rows` rows. `evaluations` counts the per-row gradients computed so far.
 
+    Each gradient is a new array. `key` names the stream for the minibatch, and for all else that is random.
+    """
+
+    RANDOM: ClassVar[bool] = False  # Even the full gradient depends on the key.
+
+    rows = 1
     evaluations = 0
 
     @abstractmethod
-    def gradient(self, x: Floats) -> Floats:
-        """A new array, which the caller may keep and change."""
-
-    @abstractmethod
-    def difference(self, new: Floats, old: Floats, batch: int, key: int) -> Floats:
-        """The gradient at `new` less that at `old`, on one minibatch drawn from the stream `key`."""
+    def gradient_on(self, x: Floats, places: Indices | None, key: int) -> Floats:
+        """The gradient of the mean over the rows at `places`, or over all."""
 
     @abstractmethod
     def flipped(self) -> "Loss":
         """The same loss with class c relabelled as C - 1 - c."""
+
+    def gradient(self, x: Floats, key: int = 0) -> Floats:
+        return self.minibatch(x, None, key)
+
+    def minibatch(self, x: Floats, batch: int | None, key: int) -> Floats:
+        return self.gradient_on(x, self._draw(batch, key, 1), key)
+
+    def difference(self, new: Floats, old: Floats, batch: int, key: int) -> Floats:
+        """The gradient at `new` less that at `old`, with the same draws."""
+        places = self._draw(batch, key, 2)
+        difference = self.gradient_on(new, places, key)
+        difference -= self.gradient_on(old, places, key)
+        return difference
+
+    def _draw(self, batch: int | None, key: int, uses: int) -> Indices | None:
+        batch = min(batch or self.rows, self.rows)
+        self.evaluations += uses * batch
+        return subset(key, self.rows, batch) if batch < self.rows else None
 
 
 class Task(ABC):
     """A model on its data."""
 
     dim: int
+    least_batch = 1
 
     @abstractmethod
     def loss(self, worker: int | None) -> Loss:
@@ -55,28 +80,53 @@ class Task(ABC):
     @abstractmethod
     def evaluate(self, x: Floats) -> Scores: ...
 
-    @abstractmethod
     def smoothness(self) -> float:
         """An estimate of L, the largest curvature of the objective."""
+        raise InputError('method.step: "auto" is for the built-in models; give a number, such as 0.1')
 
-    @abstractmethod
+    def start(self, x: Floats) -> None:
+        """Fill `x` with the model's own initial values."""
+        x[:] = 0
+
     def tensors(self, x: Floats) -> Mapping[str, Array]:
-        """Named views that together cover `x`, as a saved model holds them."""
+        """The arrays of the saved model."""
+        return {"weight": x}
+
+    def load(self, x: Floats, saved: SavedModel) -> None:
+        """Fill `x` from a saved model of the same shape."""
+        for name, view in self.tensors(x).items():
+            view[...] = saved.tensor(name, view.shape)
+
+    def warm_up(self, x: Floats) -> None:
+        """Compile what the loss needs. The process may fork afterwards."""
+        self.loss(None).minibatch(x, 1, 0)
+
+
+Classifier = Callable[[Features], Floats]  # From scaled rows to a score for each class.
 
 
 class Model(Component):
     TAG = "kind"
-    NEEDS_DATA: ClassVar[bool] = True
+    DATA: ClassVar[Literal["required", "optional", "none"]] = "required"
+    EVALUATIONS: ClassVar[int] = 100  # In a run, by default.
+    SCALING_IN_METADATA: ClassVar[bool] = False
 
     kind: str
     regularizer: Regularizer = "nonconvex"
     strength: float = Field(default=0.001, ge=0)
-    init: float | FilePath = 0.0
+    init: float | FilePath | None = None
 
     @property
     def penalty(self) -> Penalty:
         return Penalty(0.0 if self.regularizer == "none" else self.strength, self.regularizer == "nonconvex")
 
+    def resolve(self, data: Dataset | None) -> "Model":
+        """Fill in what depends on the data."""
+        return self
+
     @abstractmethod
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
-        """Allocates nothing of the model's size, which has not yet been checked against the memory."""
+        """A built-in model allocates nothing of its size, which is not yet checked against the memory."""
+
+    def classifier(self, saved: SavedModel, dtype: DType) -> Classifier:
+        raise InputError(f"the {self.kind} model makes no predictions")

@@ -2,34 +2,64 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from byzwire.common.arrays import Array, DType, Floats, Indices
+from byzwire.common.component import FilePath, settled
 from byzwire.common.data.dataset import Dataset, Examples
+from byzwire.common.data.features import Features, as_matrix
+from byzwire.common.data.scaling import Scaling
 from byzwire.common.errors import InputError
-from byzwire.common.models.base import Loss, Model, Scores, Task
+from byzwire.common.models.base import Classifier, Model, Task
 from byzwire.common.models.linear_kernels import mean_gradient
+from byzwire.common.models.saved import SavedModel
+from byzwire.common.models.supervised import Measurement, SupervisedTask
 from byzwire.common.streams import subset, uniform
 
 _POWER_ITERATIONS = 20
 _CURVATURE_ROWS = 20_000
 
 
-class Softmax(Model):
-    kind: str = "softmax"
+class Linear(Model):
+    """Logistic regression for two classes, and softmax regression for more."""
+
+    kind: str = "linear"
+    init: float | FilePath = 0.0
     intercept: bool = True
+
+    def resolve(self, data: Dataset | None) -> Model:
+        if not settled(data).classes:
+            raise InputError("data.regression: the linear models are classifiers; use a numpy or torch model")
+        if self.kind != "linear":
+            return self
+        kind = Logistic if len(settled(data).classes) == 2 else Softmax
+        return kind(**self.model_dump(exclude={"kind"}))
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
         assert data is not None
+        if data.layout is None:
+            raise InputError('data.train: a Dataset needs model.kind = "torch"')
         return LinearTask(self, data, self._outputs(len(data.classes)), dtype)
 
     def _outputs(self, classes: int) -> int:
         return classes
 
+    def classifier(self, saved: SavedModel, dtype: DType) -> Classifier:
+        weight, bias = np.atleast_2d(saved.tensors["weight"]).astype(float), saved.tensors.get("bias", 0.0)
 
-class Logistic(Softmax):
+        def scores(features: Features) -> Floats:
+            found = as_matrix(features, weight.shape[1]) @ weight.T + bias
+            return np.hstack([np.zeros_like(found), found]) if len(weight) == 1 else np.asarray(found)
+
+        return scores
+
+
+class Softmax(Linear):
+    kind: str = "softmax"
+
+
+class Logistic(Linear):
     """Two classes and one score, which is that of the larger label."""
 
     kind: str = "logistic"
@@ -42,51 +72,19 @@ class Logistic(Softmax):
         return 1
 
 
-class LinearTask(Task):
-    def __init__(self, model: Softmax, data: Dataset, outputs: int, dtype: DType) -> None:
-        self.data = data
+class LinearTask(SupervisedTask):
+    def __init__(self, model: Linear, data: Dataset, outputs: int, dtype: DType) -> None:
         self.dim = outputs * (data.width + model.intercept)
+        super().__init__(data, model.penalty, outputs * data.width)
         self._outputs = outputs
-        self._weights = outputs * data.width
-        self._penalty = model.penalty
         self._dtype = dtype
 
-    def measure(
-        self, examples: Examples, rows: Indices, x: Floats, scored: bool
-    ) -> tuple[Floats, float, float]:
-        """The regularised gradient over `rows`, and if `scored` the bare loss and the accuracy."""
+    def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
         gradient = np.empty(self.dim, self._dtype)
         loss, accuracy = mean_gradient(
             examples.features, examples.labels, rows, x, self._outputs, self.data.width, scored, gradient
         )
-        self._penalty.add_gradient(x[: self._weights], gradient)
         return gradient, loss, accuracy
-
-    def loss(self, worker: int | None) -> Loss:
-        examples = self.data.train if worker is None or self.data.private else self.data.shards[worker]
-        assert examples is not None
-        return LinearLoss(self, examples)
-
-    def evaluate(self, x: Floats) -> Scores:
-        test = self.data.test
-        scores = Scores()
-        if test:
-            _, loss, accuracy = self.measure(test, test.rows, x, scored=True)
-            scores = Scores(loss + self._penalty.value(x[: self._weights]), test_accuracy=accuracy)
-        if self.data.private:
-            return scores
-        shards = self.data.shards[:1] if self.data.shards[0] is self.data.shards[-1] else self.data.shards
-        gradient, loss, correct = np.zeros(self.dim), 0.0, 0
-        for shard in shards:
-            shard_gradient, shard_loss, accuracy = self.measure(shard, shard.rows, x, scored=True)
-            gradient += shard_gradient
-            loss, correct = loss + shard_loss, correct + round(accuracy * shard.rows.size)
-        return replace(
-            scores,
-            loss=loss / len(shards) + self._penalty.value(x[: self._weights]),
-            grad_norm_sq=float(np.square(gradient / len(shards)).sum()),
-            train_accuracy=correct / sum(shard.rows.size for shard in shards),
-        )
 
     def smoothness(self) -> float:
         """Power iteration on the features' second moment, times the most that the loss can bend a score."""
@@ -102,34 +100,28 @@ class LinearTask(Task):
             direction /= largest
             mean_gradient(train.features, no_labels, rows, direction, 1, self.data.width, False, direction)
             largest = math.sqrt(np.square(direction, dtype=float).sum())
-        return largest * (0.25 if self._outputs == 1 else 0.5) + self._penalty.strength
+        return largest * (0.25 if self._outputs == 1 else 0.5) + self.penalty.strength
 
     def tensors(self, x: Floats) -> Mapping[str, Array]:
-        weight, bias = x[: self._weights], x[self._weights :]
+        weight, bias = x[: self.penalised], x[self.penalised :]
         weight = weight if self._outputs == 1 else weight.reshape(self._outputs, -1)
         return {"weight": weight, "bias": bias} if bias.size else {"weight": weight}
 
-
-class LinearLoss(Loss):
-    def __init__(self, task: LinearTask, examples: Examples) -> None:
-        self._task = task
-        self._examples = examples
-
-    def _gradient(self, x: Floats, rows: Indices) -> Floats:
-        self.evaluations += rows.size
-        return self._task.measure(self._examples, rows, x, False)[0]
-
-    def gradient(self, x: Floats) -> Floats:
-        return self._gradient(x, self._examples.rows)
-
-    def difference(self, new: Floats, old: Floats, batch: int, key: int) -> Floats:
-        rows = self._examples.rows
-        if batch < rows.size:
-            rows = rows[subset(key, rows.size, batch)]
-        difference = self._gradient(new, rows)
-        difference -= self._gradient(old, rows)
-        return difference
-
-    def flipped(self) -> Loss:
-        labels = len(self._task.data.classes) - 1 - self._examples.labels
-        return LinearLoss(self._task, replace(self._examples, labels=labels))
+    def load(self, x: Floats, saved: SavedModel) -> None:
+        """Keep the saved model's predictions, though this run may scale the features otherwise."""
+        super().load(x, saved)
+        views, none = self.tensors(x), Scaling(np.zeros(self.data.width), np.ones(self.data.width))
+        old, new = saved.scaling or none, self.data.scaling or none
+        if "bias" in saved.tensors and "bias" not in views:
+            raise InputError(f"{saved.path} has an intercept; set model.intercept = true")
+        if old.center.shape != none.center.shape or old.scale.shape != none.scale.shape:
+            raise InputError(f"the scaling in {saved.path} is not of {self.data.width} features")
+        shift = (views["weight"] * ((new.center - old.center) / old.scale)).sum(axis=-1)
+        if "bias" in views:
+            views["bias"][...] += shift
+        elif np.any(shift):
+            raise InputError(
+                f"{saved.path} was trained on features centred otherwise, and the model has no intercept "
+                "to make up for it; use the same data and data.standardize"
+            )
+        views["weight"][...] *= new.scale / old.scale

@@ -4,13 +4,13 @@ F_i(x) is the sum of a_j (x_j - t_i c_j)^2/2, with c_j uniform in [-1, 1] and a_
 spaced evenly within `spread` of 1, so the minimum of the unregularised mean is at c.
 """
 
-from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 from pydantic import Field
 
-from byzwire.common.arrays import Array, DType, Floats
+from byzwire.common.arrays import DType, Floats, Indices
+from byzwire.common.component import FilePath
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.jit import kernel, reduction
 from byzwire.common.models.base import Loss, Model, Regularizer, Scores, Task
@@ -33,9 +33,10 @@ def _value(draws: Floats, x: Floats, variance: float) -> float:
 
 
 class Quadratic(Model):
-    NEEDS_DATA = False
+    DATA = "none"
 
     kind: str = "quadratic"
+    init: float | FilePath = 0.0
     dim: int = Field(ge=1)
     spread: float = Field(default=0.1, ge=0, le=1e6)
     regularizer: Regularizer = "none"
@@ -72,9 +73,6 @@ class QuadraticTask(Task):
     def smoothness(self) -> float:
         return 1 + self._penalty.strength
 
-    def tensors(self, x: Floats) -> Mapping[str, Array]:
-        return {"weight": x}
-
 
 class QuadraticLoss(Loss):
     """It counts as one row of data. Flipping its label mirrors its minimum."""
@@ -83,14 +81,8 @@ class QuadraticLoss(Loss):
         self._task = task
         self._target = target
 
-    def gradient(self, x: Floats) -> Floats:
-        self.evaluations += 1
+    def gradient_on(self, x: Floats, places: Indices | None, key: int) -> Floats:
         return self._task.gradient(x, self._target)
-
-    def difference(self, new: Floats, old: Floats, batch: int, key: int) -> Floats:
-        difference = self.gradient(new)
-        difference -= self.gradient(old)
-        return difference
 
     def flipped(self) -> Loss:
         return QuadraticLoss(self._task, -self._target)

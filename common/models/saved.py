@@ -2,63 +2,84 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from byzwire.common.arrays import Array, Floats
 from byzwire.common.data.dataset import Dataset
+from byzwire.common.data.layout import Layout
+from byzwire.common.data.scaling import Scaling
 from byzwire.common.errors import InputError
-from byzwire.common.models.base import Model, Task
 
 FORMAT = 1
 
 
-def tensors(task: Task, data: Dataset | None, x: Floats) -> dict[str, Array]:
+def _brief(values: Floats) -> Any:
+    return values[0].item() if (values == values[0]).all() else values.tolist()
+
+
+def serialise(
+    kind: str, tensors: Mapping[str, Array], data: Dataset | None, scaling_in_metadata: bool
+) -> bytes:
+    """With one key of metadata, since safetensors writes several in no fixed order."""
+    facts: dict[str, Any] = {"format": FORMAT, "kind": kind}
+    if data:
+        facts["classes"] = data.classes
+    if data and data.layout:
+        facts |= {
+            "zero_based": data.layout.zero_based,
+            "shape": data.layout.shape,
+            "columns": data.layout.columns,
+        }
     scaling = {"center": data.scaling.center, "scale": data.scaling.scale} if data and data.scaling else {}
-    return {**task.tensors(x), **scaling}
+    if scaling_in_metadata:
+        facts, scaling = facts | {name: _brief(values) for name, values in scaling.items()}, {}
+    return bytes(save({**tensors, **scaling}, {"byzwire": json.dumps(facts)}))
 
 
-def metadata(model: Model, data: Dataset | None, zero_based: bool) -> dict[str, str]:
-    """One key, since safetensors writes several in no fixed order, and equal models should be equal files."""
-    facts = {"classes": data.classes, "zero_based": zero_based} if data else {}
-    return {"byzwire": json.dumps({"format": FORMAT, "kind": model.kind, **facts})}
+@dataclass(frozen=True)
+class SavedModel:
+    path: str
+    tensors: dict[str, Array]
+    facts: dict[str, Any]  # Empty if another program wrote the file.
 
+    @classmethod
+    def read(cls, path: str) -> Self:
+        try:
+            with safe_open(path, "numpy") as file:
+                facts = json.loads((file.metadata() or {}).get("byzwire", "{}"))
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (OSError, SafetensorError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is not a saved model: {error}") from None
+        if facts.get("format", FORMAT) > FORMAT:
+            raise InputError(f"{path} was written by a newer byzwire; upgrade to use it")
+        return cls(path, tensors, facts)
 
-def load_into(x: Floats, path: str, task: Task, data: Dataset | None) -> None:
-    """Fill `x` from a saved model of the same shape."""
-    try:
-        saved = load_file(path)
-    except (OSError, SafetensorError, TypeError) as error:
-        raise InputError(f"model.init: {path} is not a saved model: {error}") from None
-    views = task.tensors(x)
-    for name, view in views.items():
-        if name not in saved or saved[name].shape != view.shape:
-            found = f"shape {saved[name].shape}" if name in saved else "none"
-            raise InputError(
-                f"model.init: the model needs `{name}` of shape {view.shape}; {path} has {found}"
+    def tensor(self, name: str, shape: tuple[int, ...]) -> Array:
+        if name not in self.tensors or self.tensors[name].shape != shape:
+            found = f"shape {self.tensors[name].shape}" if name in self.tensors else "none"
+            raise InputError(f"the model needs `{name}` of shape {shape}; {self.path} has {found}")
+        return self.tensors[name]
+
+    @property
+    def layout(self) -> Layout | None:
+        """None if the model did not train on a file."""
+        if "zero_based" not in self.facts:
+            return None
+        shape = self.facts.get("shape") or self.tensors["weight"].shape[-1:]
+        return Layout(tuple(shape), self.facts["zero_based"], self.facts.get("columns"))
+
+    @property
+    def scaling(self) -> Scaling | None:
+        if self.facts.get("kind") != "torch":
+            return (
+                Scaling(self.tensors["center"], self.tensors["scale"]) if "center" in self.tensors else None
             )
-        view[...] = saved[name]
-    if "bias" in saved and "bias" not in views:
-        raise InputError(f"model.init: {path} has an intercept; set model.intercept = true")
-    _rescale(views, saved, data, path)
-
-
-def _rescale(views: Mapping[str, Array], saved: Mapping[str, Array], data: Dataset | None, path: str) -> None:
-    """Keep the saved model's predictions, though this run may scale the features otherwise."""
-    if data is None:
-        return
-    old_center, old_scale = saved.get("center", np.zeros(data.width)), saved.get("scale", np.ones(data.width))
-    center, scale = (data.scaling.center, data.scaling.scale) if data.scaling else (0.0, 1.0)
-    if old_center.shape != (data.width,) or old_scale.shape != (data.width,):
-        raise InputError(f"model.init: the scaling in {path} is not of {data.width} features")
-    shift = (views["weight"] * ((center - old_center) / old_scale)).sum(axis=-1)
-    if "bias" in views:
-        views["bias"][...] += shift
-    elif np.any(shift):
-        raise InputError(
-            f"model.init: {path} was trained on features centred otherwise, and the model has no intercept "
-            "to make up for it; use the same data and data.standardize"
-        )
-    views["weight"][...] *= scale / old_scale
+        if "center" not in self.facts or not self.layout:
+            return None
+        width = self.layout.width
+        return Scaling(np.full(width, self.facts["center"]), np.full(width, self.facts["scale"]))

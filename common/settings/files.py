@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from byzwire.common import plugins
 from byzwire.common.component import BadKeyError, Part, Table, locate
 from byzwire.common.errors import InputError
 from byzwire.common.settings.schema import Settings
@@ -46,9 +47,22 @@ def load(experiment: Description, attacks: Table[Any], overrides: Iterable[str] 
 
 def relocated(settings: Settings, attacks: Table[Any], move: Callable[[str], str]) -> dict[str, Any]:
     """The settings as they were given, with each path replaced by what `move` makes of it."""
-    context = {"locate": move, "attacks": attacks}
-    moved = Settings.model_validate(settings.as_table(exclude_unset=True), context=context)
-    return moved.as_table(exclude_unset=True)
+    table, paths = settings.as_table(exclude_unset=True), set()
+
+    def note(path: str) -> str:
+        paths.add(path)
+        return path
+
+    Settings.model_validate(table, context={"locate": note, "attacks": attacks})
+    return dict(_with_texts(table, lambda text: move(text) if text in paths else text))
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -128,9 +142,11 @@ def _override(table: dict[str, Any], override: str) -> None:
         node = node[place]
     node, place = _place(node, last, key)
     if text.strip():
-        node[place] = value = parse_value(text.strip())
-        if (*parents, last) in _PATH_KEYS and isinstance(value, str):
-            node[place] = locate(value, Path.cwd())  # As for any path on a command line.
+        is_path = (*parents, last) in _PATH_KEYS
+        node[place] = _with_texts(  # Relative to the working directory, as for any path on a command line.
+            parse_value(text.strip()),
+            lambda word: locate(word, Path.cwd()) if is_path or plugins.split(word) else word,
+        )
     elif isinstance(node, list) or place in node:
         del node[place]
 

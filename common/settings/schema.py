@@ -33,9 +33,12 @@ def _attack(value: Any, info: ValidationInfo) -> Any:
 class Defense(Section):
     tolerate: int | None = Field(default=None, ge=0, le=MAX_ROWS)
     chain: Annotated[
-        list[Annotated[Link, BeforeValidator(LINKS.parse)]], Field(max_length=8), BeforeValidator(_listed)
+        list[Annotated[Link, LINKS.validator]], Field(max_length=8), BeforeValidator(_listed)
     ] = Field(default_factory=lambda: [LINKS.parse(name) for name in DEFAULT_CHAIN])
     accept_dense: bool = False
+
+    def tolerance(self, chain: Chain, workers: int) -> int:
+        return chain.default_tolerance(workers) if self.tolerate is None else self.tolerate
 
 
 class Attackers(Section):
@@ -56,10 +59,8 @@ class Settings(Section):
     target_grad_norm_sq: float | None = Field(default=None, ge=0)
 
     data: DataSection | None = None
-    model: Annotated[Model, BeforeValidator(MODELS.parse)] = Field(default_factory=lambda: MODELS.parse({}))
-    method: Annotated[Method, BeforeValidator(METHODS.parse)] = Field(
-        default_factory=lambda: METHODS.parse({})
-    )
+    model: Annotated[Model, MODELS.validator] = Field(default_factory=lambda: MODELS.parse({}))
+    method: Annotated[Method, METHODS.validator] = Field(default_factory=lambda: METHODS.parse({}))
     defense: Defense = Defense()
     attackers: Annotated[list[Attackers], BeforeValidator(_listed)] = Field(default_factory=list)
 
@@ -67,15 +68,25 @@ class Settings(Section):
     def _can_work(self) -> Self:
         if self.honest < 1:
             raise BadKeyError("attackers", f"they take all {self.workers} ids; leave one worker honest")
-        if self.data and self.data.model_fields_set and not self.model.NEEDS_DATA:
+        if self.data and self.data.model_fields_set and not self.needs_data:
             raise BadKeyError("data", f"the {self.model.kind} model takes no data; remove this section")
         try:
-            Chain(self.defense.chain).require(self.workers, self.defense.tolerate or 0)
+            chain = Chain(self.defense.chain)
+            chain.require(self.workers, self.defense.tolerance(chain, self.workers))
         except InputError as error:
             raise BadKeyError("defense.chain", str(error)) from None
         if (self.defense.tolerate or 0) >= self.workers:
             raise BadKeyError("defense.tolerate", f"it must be less than the {self.workers} workers")
         return self
+
+    @property
+    def needs_data(self) -> bool:
+        return self.model.DATA == "required" or (self.model.DATA == "optional" and self.data is not None)
+
+    @property
+    def private(self) -> bool:
+        """Whether each worker must bring data of its own."""
+        return self.needs_data and not (self.data and self.data.train)
 
     @property
     def honest(self) -> int:

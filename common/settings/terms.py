@@ -5,11 +5,14 @@ from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
+from byzwire.common import plugins
+
 Terms = dict[str, str]
 
 _FREE_ON_RESUME = {
     *("rounds", "eval_every", "checkpoint_every", "round_timeout", "grace", "join_timeout"),
     *("data.train", "data.test"),  # Files may move. The training rows are compared by their digest.
+    *("model.device", "model.threads"),
 }
 _SERVER_ONLY = ("target_grad_norm_sq", "model.init", "attackers.")
 _SHARED_DATA_ONLY = ("data.train", "data.split", "data.holdout", "attackers")
@@ -26,7 +29,7 @@ def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _short(value: Any) -> str:
-    text = json.dumps(value, default=str)
+    text = json.dumps(plugins.short(value) if plugins.split(value) else value, default=str)
     return text if len(text) <= 80 else f"(digest {sha256(text.encode()).hexdigest()[:16]})"
 
 

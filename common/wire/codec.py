@@ -28,6 +28,10 @@ class Codec:
         """Q(v): a message whose expectation is `vector`."""
         return self._compressor.estimate(vector, self._key(worker, round))
 
+    def compress(self, vector: Floats, worker: int, round: int) -> Message:
+        """The compressor as it was published: Q(v) if it is unbiased, and otherwise C(v)."""
+        return (self.estimate if self._compressor.unbiased else self.contract)(vector, worker, round)
+
     def encode(self, message: Message) -> bytes:
         if message.encoding == DENSE:
             return message.values.tobytes()

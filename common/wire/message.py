@@ -4,6 +4,7 @@ The mirror rule rests on this type: a sender updates its own copy from the Messa
 decoding gives back the same bits.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,8 +52,14 @@ class Message:
     encoding: Encoding = DENSE
     overwrite: bool = False  # A dense vector that replaces its target instead of being added to it.
 
-    def with_values(self, values: Floats) -> "Message":
-        return Message(values, self.indices, self.encoding, self.overwrite)
+    @property
+    def floats(self) -> Floats:
+        """The floating-point numbers that travel. Scaling them scales the vector."""
+        return self.values
+
+    def carrying(self, floats: Floats) -> "Message":
+        """The same message with other numbers in the place of `floats`."""
+        return Message(floats, self.indices, self.encoding, self.overwrite)
 
     def apply(self, target: Floats, base: Floats | None = None) -> None:
         """Set `target` to this vector if it overwrites, else to `base` (by default `target`) plus it."""
@@ -66,6 +73,17 @@ class Message:
         else:
             _scatter_add(target, self.indices, self.values)
 
+    def dense(self, size: int) -> Floats:
+        """The whole vector, which must not be changed."""
+        if self.indices is None:
+            return self.values
+        vector = np.zeros(size, self.values.dtype)
+        self.apply(vector)
+        return vector
+
+    def taken_from(self, vector: Floats) -> Floats:
+        return vector - self.dense(vector.size)
+
     def check(self, base: Floats) -> None:
         """Refuse a message that would leave anything but finite values when applied to `base`."""
         if self.overwrite:
@@ -78,6 +96,25 @@ class Message:
             raise ProtocolError("its row would overflow", "overflow")
         if not finite:
             raise ProtocolError("NaN or Inf values", "not_finite")
+
+
+class Packed(Message):
+    """A message whose values are not what travels. They are what its own bytes decode to."""
+
+    __slots__ = ("_floats", "_repack", "data")
+
+    def __init__(self, decoded: Message, data: bytes, floats: Floats, repack: Callable[[Floats], "Packed"]):
+        super().__init__(decoded.values, decoded.indices, decoded.encoding)
+        self.data = data
+        self._floats = floats
+        self._repack = repack
+
+    @property
+    def floats(self) -> Floats:
+        return self._floats
+
+    def carrying(self, floats: Floats) -> Message:
+        return self._repack(floats)
 
 
 def read_values(data: bytes, count: int, dtype: DType) -> Floats:

@@ -4,7 +4,7 @@ proto/README.md gives the layout. The decoder reads untrusted bytes and numba ch
 checks its own. Each set of indices has exactly one code.
 """
 
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -15,7 +15,7 @@ from byzwire.common.errors import ProtocolError
 from byzwire.common.jit import kernel
 
 
-@cache
+@lru_cache(maxsize=256)
 def _layout(size: int, count: int) -> tuple[int, int]:
     """The width of the remainders that makes the longest code shortest, and that code's length in bytes."""
     bits, width = min((count * (width + 1) + ((size - count) >> width), width) for width in range(32))

@@ -107,7 +107,7 @@ def test_bad_arguments_are_named(call, message):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parents[2].glob("examples/*.toml")), ids=lambda path: path.name
+    "path", sorted(Path(__file__).parents[2].glob("examples/**/*.toml")), ids=lambda path: path.name
 )
 def test_the_examples_train(path):
     assert byzwire.run(path, simulate=True).summary["test_accuracy"] > 0.9

@@ -9,6 +9,8 @@ from byzwire import InputError, aggregate
 from byzwire.common.aggregation import LINKS
 from byzwire.common.aggregation.chain import Chain
 from support import twins
+from support.experiments import quadratic
+from support.rig import rig_of
 
 F = 3
 
@@ -32,6 +34,24 @@ REFERENCES = {
 ROBUST = [name for name in REFERENCES if name != "mean"] + [
     f"{stage} geometric-median" for stage in ("", "nnm", "bucketing")
 ]
+OTHERS = {
+    "multi-krum": lambda rows: twins.multi_krum(rows, F),
+    "meamed": lambda rows: twins.meamed(rows, F),
+    "bulyan": lambda rows: twins.bulyan(rows, F),
+    "nnm multi-krum": lambda rows: twins.multi_krum(twins.nnm(rows, F), F),
+    "arc median": lambda rows: np.median(twins.arc(rows, F), axis=0),
+    "arc nnm trimmed-mean": lambda rows: twins.trimmed_mean(twins.nnm(twins.arc(rows, F), F), F),
+    "centered-clipping": lambda rows: twins.centered_clipping(rows, np.median(rows, axis=0)),
+    "mda": lambda rows: twins.mda(rows, F),
+    "smea": lambda rows: twins.smea(rows, F),
+    "caf": lambda rows: twins.caf(rows, F),
+}
+ROBUST += OTHERS
+OTHERS |= {
+    "monna": lambda rows: twins.monna(rows, F, 0),
+    "clip mean": lambda rows: twins.clip(rows, 2).mean(axis=0),
+    "bucketing meamed": lambda rows: twins.meamed(buckets(rows), F),
+}
 
 
 def table(kind, n, d, dtype):
@@ -52,6 +72,58 @@ def test_each_chain_matches_its_reference(chain, kind):
         assert result.dtype == dtype and (rows == before).all()
         expected = REFERENCES[chain](rows.astype(float))
         np.testing.assert_allclose(result, expected, rtol=1e-5, atol=10 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("chain", OTHERS)
+def test_the_other_chains_match_theirs(chain):
+    for n, d, dtype in product(
+        [15, 16], [2, 7, 1100 if chain not in ("mda", "smea", "caf") else 40], [np.float32, float]
+    ):
+        rows = table("plain", n, d, dtype) * np.linspace(0.5, 2, n, dtype=dtype)[:, None]
+        np.testing.assert_allclose(
+            aggregate(rows, chain.split(), F), OTHERS[chain](rows.astype(float)), atol=2e-6
+        )
+
+
+@pytest.mark.parametrize("chain", ["meamed", "mda", "multi-krum", "bulyan"])
+def test_and_break_ties_alike(chain):
+    rows = table("ties", 15, 3, float)
+    np.testing.assert_allclose(aggregate(rows, chain, F), OTHERS[chain](rows), atol=1e-12)
+
+
+@pytest.mark.parametrize(("n", "f"), [(16, 3), (26, 5), (64, 3), (64, 15)])
+@pytest.mark.parametrize(
+    "rule", [name for name, link in LINKS.members.items() if getattr(link, "ROBUST", False)]
+)
+def test_every_robust_rule_stays_near_the_honest_rows(rule, n, f):
+    honest = 5 + table("plain", n - f, 50, np.float32)
+    if (rule, f) == ("smea", 15):
+        with pytest.raises(InputError, match="limit is 1,000,000; use caf"):
+            aggregate(np.zeros((n, 1)), rule, f)
+        return
+    for values in ([np.nan], [np.inf], [3e38], [3e38, -3e38], [np.nan, 3e38, -np.inf, 1e6]):
+        rows = np.vstack([honest, np.resize(values, (f, 1)) * np.ones(50)]).astype(np.float32)
+        assert np.linalg.norm(aggregate(rows, rule, f) - 5) < np.linalg.norm(honest - 5, axis=1).max()
+
+
+def test_centered_clipping_starts_each_round_from_the_last():
+    with rig_of(quadratic(9, workers=5, defense={"chain": "centered-clipping"}, precision="float64")) as rig:
+        rig.play()
+        centre = rig.rounds.state()["aggregate"].copy()
+        rig.play()
+        expected = twins.centered_clipping(rig.rounds.half.rows, centre)
+        np.testing.assert_allclose(rig.rounds.state()["aggregate"], expected)
+
+
+def test_monna_follows_its_trusted_id_when_rows_are_absent():
+    rows = table("plain", 9, 4, float)
+    rows[0] = np.nan
+    np.testing.assert_allclose(
+        aggregate(rows, {"name": "monna", "trusted": 4}, 2), twins.monna(rows[1:], 2, 3)
+    )
+    assert np.isfinite(aggregate(rows, "monna", 2)).all()
+    with pytest.raises(InputError, match="remove bucketing"):
+        aggregate(rows, ["bucketing", "monna"], 1)
 
 
 @pytest.mark.parametrize("n", [*range(1, 41), 64, 100, 257])

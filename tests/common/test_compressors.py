@@ -21,7 +21,7 @@ KEYS = [Streams(b"test").key(Purpose.UPLINK, 0, n) for n in range(6000)]
 
 
 def compressor(name, k):
-    return COMPRESSORS.parse({"name": name, "k": k} if name != "identity" else name)
+    return COMPRESSORS.parse({"name": name, "k": k} if name in ("rand-k", "top-k", "gspar") else name)
 
 
 def dense(message, like):
@@ -86,6 +86,8 @@ def test_decoding_gives_back_the_same_bits(name, vector, data):
     assert len(encoded) <= q.longest(vector.size, vector.dtype)
     received = q.decode(encoded, vector.size, vector.dtype, KEYS[0])
     assert dense(received, vector).tobytes() == dense(sent, vector).tobytes()
+    negated = q.decode(q.encode(sent.carrying(-sent.floats), vector.size), vector.size, vector.dtype, KEYS[0])
+    np.testing.assert_array_equal(dense(negated, vector), -dense(sent, vector))
     for damaged in (encoded[:-1], encoded + b"\0", b""):
         with pytest.raises(ProtocolError):
             q.decode(damaged, vector.size, vector.dtype, KEYS[0])

@@ -7,7 +7,8 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 from byzwire import InputError
-from byzwire.common.data import libsvm
+from byzwire.common.data import formats, libsvm
+from byzwire.common.data.section import DataSection
 from support.experiments import write_blobs
 
 CLEAN = "1 1:0.5 3:-2\n-1\n-1 2:0.001\n"
@@ -16,7 +17,7 @@ FLOAT32 = np.dtype(np.float32)
 
 def read(path, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return libsvm.read(str(path), FLOAT32)
+    return formats.read(str(path), DataSection(), FLOAT32)
 
 
 def assert_clean(source):
@@ -108,7 +109,7 @@ def test_a_batch_of_rows_with_no_features(tmp_path):
 
 
 def assert_like_scikit_learn(path):
-    source = libsvm.read(str(path), FLOAT32)
+    source = libsvm.read(str(path))
     matrix, labels = load_svmlight_file(path, zero_based=True)
     np.testing.assert_array_equal(source.labels, labels)
     np.testing.assert_array_equal(source.rows.to_dense(matrix.shape[1], float), matrix.toarray())

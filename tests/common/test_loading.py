@@ -1,10 +1,14 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.preprocessing import StandardScaler
 
 import byzwire
 from byzwire import InputError
 from byzwire.common.data.features import SparseRows
+from byzwire.common.data.splits import SPLITS
 from support.experiments import make_blobs, prepare, same_model, small, write_blobs, write_libsvm
 
 DECLARED = {"features": 12, "classes": [0, 1]}
@@ -68,7 +72,6 @@ def test_a_test_file_that_lacks_the_first_and_last_columns_is_not_shifted(tmp_pa
     [
         ("0.5 1:1\n1 1:2\n2 1:3\n" * 3, {}, "line 1: .* regression data"),
         ("1 1:1\n" * 9, {}, "the file has 1"),
-        ("0 1:1\n1 1:1\n2 1:1\n" * 3, {}, 'model.kind: .* use "softmax"'),
         ("0 1:1\n1 1:1\n", {}, "workers: 7 honest workers cannot split the 2 rows"),
         ("0\n1\n" * 9, {}, "no row has a feature"),
         ("0 1:1\n1 1:1\n" * 9, {"holdout": 0.001}, "data.holdout"),
@@ -80,6 +83,30 @@ def test_data_that_cannot_work_is_refused(tmp_path, content, keys, cause):
     (tmp_path / "data").write_text(content)
     with pytest.raises(InputError, match=cause):
         data_of(tmp_path / "data", **keys)
+
+
+def test_the_default_model_suits_the_number_of_classes(blobs, tmp_path):
+    three = write_blobs(tmp_path / "data", classes=3)
+    assert [prepare(small(path)).settings.model.kind for path in (blobs, three)] == ["logistic", "softmax"]
+    with pytest.raises(InputError, match=r'model.kind: .* use "softmax"'):
+        prepare(small(three, model="logistic"))
+
+
+def test_by_label_gives_each_worker_as_few_classes_as_can_be(tmp_path):
+    data = data_of(write_blobs(tmp_path / "data", classes=4), split="by-label")
+    held = [data.train.labels[shard.rows] for shard in data.shards]
+    assert all(before.max() <= after.min() for before, after in pairwise(held))
+    assert sorted(np.concatenate([shard.rows for shard in data.shards])) == list(range(240))
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 0.1, 1, 100])
+def test_dirichlet_shares_have_the_variance_of_their_distribution(alpha):
+    labels = np.arange(300_000) % 300
+    parts = SPLITS.parse({"name": "dirichlet", "alpha": alpha})(labels, 8, 5)
+    np.testing.assert_array_equal(np.sort(np.concatenate(parts)), np.arange(labels.size))
+    shares = np.array([np.bincount(labels[part], minlength=300) for part in parts]) / 1000
+    assert shares.var() == pytest.approx(stats.dirichlet([alpha] * 8).var()[0], rel=0.12)
+    assert min(map(len, SPLITS.parse({"name": "dirichlet", "alpha": alpha})(labels[:40] % 2, 16, 5))) == 2
 
 
 def test_private_data_names_every_declaration_that_is_missing(blobs):

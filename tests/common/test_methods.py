@@ -5,12 +5,14 @@ import byzwire
 from byzwire.common.compressors.identity import Identity
 from byzwire.common.methods import METHODS as TABLE
 from byzwire.common.methods.base import AnyCompressor, Broadcast, Method, ServerHalf, WorkerHalf
+from byzwire.common.methods.schedules import SCHEDULES
 from byzwire.common.wire.message import Message
-from support.experiments import METHODS, make_blobs, prepare, quadratic, same_model, small
+from support.experiments import METHODS, NEWER_METHODS, make_blobs, prepare, quadratic, same_model, small
 from support.pseudocode import TRANSCRIPTIONS, Problem
+from support.rig import assert_mirrors, rig_of
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS + NEWER_METHODS)
 def test_each_method_matches_its_pseudocode(blobs, method):
     model = {"strength": 0.1, "intercept": False, "init": 0.25}
     table = small(blobs, method, rounds=60, precision="float64", model=model)
@@ -60,6 +62,56 @@ def test_gradient_evaluations_are_counted(blobs):
     assert byzwire.run(table, simulate=True).summary["gradient_evaluations"] == 240 + 29 * 7 * 2 * 4
 
 
+@pytest.mark.parametrize("name", NEWER_METHODS)
+def test_the_newer_methods_converge_with_their_defaults(name):
+    result = byzwire.run(quadratic(400, rounds=1500, workers=8) | {"method": name}, simulate=True)
+    assert result.summary["grad_norm_sq"] < 0.01 * result.history[0]["grad_norm_sq"]
+
+
+@pytest.mark.parametrize("name", ["byz-ef21", "byz-dasha-page", "sgd", "double-squeeze"])
+def test_a_schedule_and_weight_decay_move_the_server_and_the_workers_alike(name):
+    method = {"name": name, "step": 0.3, "uplink": "identity", "downlink": "identity", "weight_decay": 0.2}
+    method["schedule"] = {"name": "cosine", "warmup": 2, "final": 0.1}
+    table = quadratic(5, rounds=12, precision="float64", defense={"chain": "mean"}) | {"method": method}
+    x, loss = np.zeros(5), prepare(table).task.loss(None)
+    for factor in [1 / 3, 2 / 3, *(0.1 + 0.45 * (1 + np.cos(np.pi * np.arange(10) / 10)))]:
+        x = x - 0.3 * factor * (loss.gradient(x) + 0.2 * x)
+    np.testing.assert_allclose(byzwire.run(table, simulate=True).model["weight"], x, atol=1e-8)
+
+
+def test_the_other_schedules():
+    def factors(schedule):
+        return [SCHEDULES.parse(schedule).resolve(10)(round) for round in (0, 5, 10, 300)]
+
+    assert factors("constant") == [1] * 4
+    assert factors({"name": "linear", "final": 0.0}) == [1, 0.5, 0, 0]
+    assert factors({"name": "step", "every": 5, "factor": 0.5}) == [1, 0.5, 0.25, 0.5**60]
+    assert factors("inverse-sqrt")[::3] == [1, 0.5]
+
+
+@pytest.mark.parametrize("name", NEWER_METHODS)
+@pytest.mark.parametrize("attack", ["alie", "nan", "huge"])
+def test_the_newer_methods_resume_bit_for_bit_under_attack(blobs, tmp_path, name, attack):
+    table = small(blobs, name, attack, defense={"tolerate": 2, "chain": ["arc", "centered-clipping"]})
+    byzwire.run(table | {"rounds": 13}, tmp_path, simulate=True)
+    resumed = byzwire.run(table, tmp_path, simulate=True, resume=True)
+    assert resumed.summary["status"] == "finished" and resumed.summary["share_of_rounds"][:5] == [1] * 5
+    assert same_model(resumed.model, byzwire.run(table, simulate=True).model)
+
+
+@pytest.mark.parametrize("name", NEWER_METHODS)
+def test_a_late_worker_keeps_its_mirror_and_counts_only_where_rows_are_kept(blobs, name):
+    with rig_of(small(blobs, name)) as rig:
+        rig.play(rounds=2)
+        rig.play(range(6), rounds=3)
+        rig.serve(6)
+        assert (6 in rig.rounds.fresh) == (name in ("byz-ef21-sgdm", "diana", "spider"))
+        rig.rounds.open()
+        for worker in rig.everyone:
+            rig.serve(worker)
+        assert_mirrors(rig.rounds.half, [participant.half for participant in rig.participants])
+
+
 class Narrow(Method):
     """Trains two coordinates only, rests in odd rounds, keeps a second table, and stops by itself."""
 
@@ -91,24 +143,24 @@ class NarrowServer(ServerHalf):
         self._phase = round % 2
         return Broadcast(round, Message(self.x[:2].copy(), overwrite=True), self._phase)
 
-    def step(self, aggregate):
+    def step(self, aggregate, round):
         self.steps[self._phase] += 1
         self.x[:2] -= 0 if self._phase else aggregate
 
     @property
     def finished(self):
-        return self.steps[0, 0] == 5
+        return "five steps" if self.steps[0, 0] == 5 else None
 
 
 class NarrowWorker(WorkerHalf):
-    def start(self):
+    def start(self, round):
         return Message(self.loss.gradient(self.x)[:2], overwrite=True)
 
     def follow(self, broadcast):
         broadcast.message.apply(self.x[:2])
 
     def reply(self, broadcast):
-        return Message(self.start().values - self.g)
+        return Message(self.start(0).values - self.g)
 
 
 def test_a_new_method_is_one_table_entry(monkeypatch, tmp_path):

@@ -128,3 +128,9 @@ def test_the_resolved_file_repeats_the_run(blobs, tmp_path, method):
     assert same_model(first.model, second.model) and first.summary["bytes"] == second.summary["bytes"]
     assert resolved == (tmp_path / "b/experiment.toml").read_text()
     assert "auto" not in resolved and tomllib.loads(resolved)["defense"]["tolerate"] == 3
+
+
+def test_every_path_is_relative_to_the_file(tmp_path):
+    (tmp_path / "x.toml").write_text('data.train = "rows"\nmodel.init = "start"')
+    settings = load(tmp_path / "x.toml", ATTACKS)
+    assert (settings.data.train, settings.model.init) == (str(tmp_path / "rows"), str(tmp_path / "start"))

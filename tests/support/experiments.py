@@ -8,6 +8,7 @@ from byzwire.common.settings.files import load, plain
 from byzwire.worker.attacks import ATTACKS
 
 METHODS = ["byz-vr-marina", "byz-vr-marina-2", "byz-dasha-page", "byz-ef21", "byz-ef21-bc"]
+NEWER_METHODS = ["byz-ef21-sgdm", "sgd", "diana", "spider", "ecq-sgd", "double-squeeze"]
 PROTOCOL_ATTACKS = ["nan", "huge", "malformed", "replay", "stall", "flood"]
 
 
@@ -32,6 +33,17 @@ def write_blobs(path, **shape):
 
 
 def method_table(name, k=3, step=0.5):
+    top_k, rand_k = ({"name": kind, "k": k} for kind in ("top-k", "rand-k"))
+    options = {
+        "byz-ef21-sgdm": {"uplink": top_k, "downlink": top_k},
+        "sgd": {"uplink": rand_k, "momentum": 0.5},
+        "diana": {"uplink": rand_k},
+        "spider": {"uplink": rand_k, "period": 5, "epsilon": 1e-6, "step": step / 10},
+        "ecq-sgd": {"uplink": rand_k},
+        "double-squeeze": {"uplink": "sign", "downlink": top_k},
+    }
+    if name in options:
+        return {"name": name, "step": step, "batch": 4} | options[name]
     if "ef21" not in name:
         return {"name": name, "step": step, "uplink": {"name": "rand-k", "k": k}, "batch": 4, "p": 0.2}
     link = {"name": "top-k", "k": k}

@@ -24,6 +24,16 @@ TABLES = [
     quadratic(70, "byz-ef21", k=35, defense={"tolerate": 1, "accept_dense": True}),
     quadratic(9, "byz-vr-marina", k=2),
     quadratic(300, "byz-dasha-page", k=4),
+    *(
+        quadratic(70) | {"method": {"name": "byz-ef21", "uplink": link}}
+        for link in [
+            "natural",
+            "sign",
+            "gspar",
+            {"name": "qsgd", "block": 32, "levels": 5},
+            {"name": "top-k", "values": "bfloat16"},
+        ]
+    ),
 ]
 for table in TABLES:
     table["method"]["step"] = 0.005  # Stable for any number of rounds, so that only the fuzzer can do harm.

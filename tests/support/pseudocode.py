@@ -1,4 +1,4 @@
-"""The five methods, transcribed from their pseudocode in float64 NumPy, with NNM and the trimmed mean."""
+"""The methods, transcribed from their pseudocode in float64 NumPy, with NNM and the trimmed mean."""
 
 import numpy as np
 
@@ -31,8 +31,17 @@ class Problem:
         return np.array([self.grad(i, x) for i in range(self.n)])
 
     def delta(self, i, t, new, old):
+        return self.sample(i, t, new) - self.sample(i, t, old)
+
+    def sample(self, i, t, x):
         rows = twins.subset(twins.key(self.seed, twins.MINIBATCH, i, t), len(self.shards[i][1]), self.batch)
-        return self.grad(i, new, rows) - self.grad(i, old, rows)
+        return self.grad(i, x, rows)
+
+    def samples(self, t, x):
+        return np.array([self.sample(i, t, x) for i in range(self.n)])
+
+    def qs(self, rows, t):
+        return np.array([self.q(row, i, t) for i, row in enumerate(rows)])
 
     def heads(self, t):
         return twins.uniform(twins.key(self.seed, twins.COIN, 0, t), 1)[0] < self.p
@@ -83,7 +92,70 @@ def ef21(s, x, rounds, bidirectional=False):
     return x - s.step * s.aggregate(g)
 
 
+def ef21_sgdm(s, x, rounds):
+    v = g = s.samples(0, x)
+    w = x
+    for t in range(1, rounds):
+        x = x - s.step * s.aggregate(g)
+        w = w + s.c(x - w)
+        v = 0.9 * v + 0.1 * s.samples(t, w)
+        g = g + [s.c(row) for row in v - g]
+    return x - s.step * s.aggregate(g)
+
+
+def sgd(s, x, rounds):
+    v = g = s.samples(0, x)
+    for t in range(1, rounds):
+        x = x - s.step * s.aggregate(g)
+        v = 0.5 * v + 0.5 * s.samples(t, x)
+        g = s.qs(v, t)
+    return x - s.step * s.aggregate(g)
+
+
+def diana(s, x, rounds):
+    h = g = s.samples(0, x)
+    for t in range(1, rounds):
+        x = x - s.step * s.aggregate(g)
+        q = s.qs(s.samples(t, x) - h, t)
+        g, h = h + q, h + q * s.k / s.d
+    return x - s.step * s.aggregate(g)
+
+
+def spider(s, x, rounds):
+    old = v = None
+    for t in range(rounds):
+        v = v + s.qs(s.samples(t, x) - s.samples(t, old), t) if t % 5 else s.grads(x)
+        total = s.aggregate(v)
+        x, old = x - s.step / 10 * total / np.linalg.norm(total), x
+    return x
+
+
+def ecq_sgd(s, x, rounds):
+    c, h = s.samples(0, x), 0
+    for t in range(1, rounds):
+        x = x - s.step * s.aggregate(c)
+        c = s.qs(s.samples(t, x) + 0.9 * s.k / s.d * h, t)
+        h = 0.9 * h + s.samples(t, x) - c
+    return x - s.step * s.aggregate(c)
+
+
+def double_squeeze(s, x, rounds):
+    errors = error = 0
+    for t in range(rounds):
+        v = s.samples(t, x) + errors
+        c = np.where(v < 0, -1, 1) * abs(v).mean(axis=1, keepdims=True) if t else v
+        errors, total = v - c, s.aggregate(c) + error
+        x, error = x - s.step * s.c(total), total - s.c(total)
+    return x
+
+
 TRANSCRIPTIONS = {
+    "byz-ef21-sgdm": ef21_sgdm,
+    "sgd": sgd,
+    "diana": diana,
+    "spider": spider,
+    "ecq-sgd": ecq_sgd,
+    "double-squeeze": double_squeeze,
     "byz-vr-marina": marina,
     "byz-vr-marina-2": lambda *arguments: marina(*arguments, second=True),
     "byz-dasha-page": dasha_page,

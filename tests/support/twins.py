@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+from itertools import combinations
 
 import numpy as np
 
@@ -58,8 +59,7 @@ def trimmed_mean(rows, f):
 
 
 def krum(rows, f):
-    scores = [sum(sorted(np.delete(row, i))[: len(rows) - f - 2]) for i, row in enumerate(distances(rows))]
-    return rows[np.argmin(scores)]
+    return rows[krum_scores(rows, len(rows) - f - 2).argmin()]
 
 
 def nnm(rows, f):
@@ -70,6 +70,68 @@ def nnm(rows, f):
 
 def bucketing(rows, order, size=2):
     return np.array([rows[order[start : start + size]].mean(axis=0) for start in range(0, len(rows), size)])
+
+
+def krum_scores(rows, neighbours):
+    return np.array([sum(sorted(np.delete(row, i))[:neighbours]) for i, row in enumerate(distances(rows))])
+
+
+def multi_krum(rows, f):
+    return rows[krum_scores(rows, len(rows) - f - 2).argsort(kind="stable")[: len(rows) - f]].mean(axis=0)
+
+
+def meamed(rows, f):
+    rows = np.sort(rows, axis=0)
+    nearest = abs(rows - np.median(rows, axis=0)).argsort(axis=0, kind="stable")[: len(rows) - f]
+    return np.take_along_axis(rows, nearest, axis=0).mean(axis=0)
+
+
+def bulyan(rows, f):
+    left, chosen = list(range(len(rows))), []
+    while len(left) > 2 * f:
+        chosen.append(left.pop(krum_scores(rows[left], max(1, len(left) - f - 2)).argmin()))
+    return meamed(rows[chosen], 2 * f)
+
+
+def clip(rows, norm):
+    return np.array([row * (norm / n if (n := np.linalg.norm(row)) > norm else 1) for row in rows])
+
+
+def arc(rows, f):
+    return clip(rows, np.sort(np.linalg.norm(rows, axis=1))[::-1][2 * f * (len(rows) - f) // len(rows)])
+
+
+def centered_clipping(rows, centre):
+    return centre + clip(rows - centre, np.median(np.linalg.norm(rows - centre, axis=1))).mean(axis=0)
+
+
+def monna(rows, f, trusted):
+    return rows[distances(rows)[trusted].argsort(kind="stable")[: len(rows) - f]].mean(axis=0)
+
+
+def best_subset(rows, f, cost):
+    return min((rows[list(kept)] for kept in combinations(range(len(rows)), len(rows) - f)), key=cost).mean(
+        axis=0
+    )
+
+
+def mda(rows, f):
+    return best_subset(rows, f, lambda kept: distances(kept).max())
+
+
+def smea(rows, f):
+    return best_subset(rows, f, lambda kept: np.linalg.norm(kept - kept.mean(axis=0), 2))
+
+
+def caf(rows, f):
+    weights, found = np.ones(len(rows)), []
+    while weights.sum() > len(rows) - 2 * f:
+        mean = np.average(rows, axis=0, weights=weights)
+        values, vectors = np.linalg.eigh((weights[:, None] * (rows - mean)).T @ (rows - mean) / weights.sum())
+        found.append((values[-1], mean))
+        scores = np.square((rows - mean) @ vectors[:, -1]) * (weights > 0)
+        weights = weights * (1 - scores / scores.max())
+    return min(found, key=lambda pair: pair[0])[1]
 
 
 def distance_to_geometric_median(rows, point):

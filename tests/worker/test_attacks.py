@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import byzwire
 from byzwire import InputError
 from byzwire.worker.attacks import ATTACKS
 from byzwire.worker.participant import host
 from support import twins
-from support.experiments import METHODS, PROTOCOL_ATTACKS, make_blobs, prepare, small, write_libsvm
-from support.rig import rig_of
+from support.experiments import METHODS, PROTOCOL_ATTACKS, make_blobs, prepare, quadratic, small, write_libsvm
+from support.rig import assert_mirrors, rig_of
 
 GOALS = {
     "alie": lambda rows, z: rows.mean(axis=0) - z * rows.std(axis=0, ddof=1),
@@ -24,6 +25,59 @@ def test_with_accept_dense_the_rows_on_the_server_equal_the_formulas(blobs, meth
             rig.play()
             rows = rig.rounds.half.rows
             np.testing.assert_allclose(rows[5:], [GOALS[attack](rows[:5], 2.5)] * 2, atol=1e-14)
+
+
+def rows_under(blobs, attack, chain="median"):
+    table = small(blobs, attack=attack, defense={"tolerate": 2, "accept_dense": True, "chain": chain})
+    with rig_of(table | {"precision": "float64"}) as rig:
+        rig.play(rounds=3)
+        return rig.rounds.half.rows
+
+
+@pytest.mark.parametrize(("attack", "measure"), [("min-max", np.max), ("min-sum", np.sum)])
+def test_min_max_and_min_sum_go_as_far_as_the_honest_rows_own_spread(blobs, attack, measure):
+    rows = rows_under(blobs, attack)
+    gammas = (rows[:5].mean(axis=0) - rows[6]) / rows[:5].std(axis=0, ddof=1)
+    assert gammas.min() > 0 and np.ptp(gammas) < 1e-9
+    spreads = measure(twins.distances(rows)[:, :5], axis=1)
+    assert spreads[6] == pytest.approx(spreads[:5].max())
+
+
+@pytest.mark.parametrize("attack", GOALS)
+def test_the_optimal_z_does_about_as_much_harm_as_any(blobs, attack):
+    rows = rows_under(blobs, {"name": attack, "z": "optimal"}, "multi-krum")
+
+    def harm(goal):
+        return np.linalg.norm(twins.multi_krum(np.vstack([rows[:5], goal, goal]), 2) - rows[:5].mean(axis=0))
+
+    assert harm(rows[6]) > 0.95 * max(harm(GOALS[attack](rows[:5], z)) for z in np.linspace(0, 10, 200))
+
+
+def test_mimic_and_gaussian(blobs):
+    rows = rows_under(blobs, {"name": "mimic", "worker": 3})
+    assert (rows[5:] == rows[3]).all()
+    with pytest.raises(InputError, match="one of the 5 honest"):
+        byzwire.run(small(blobs, attack={"name": "mimic", "worker": 5}), simulate=True)
+    with rig_of(quadratic(20_000, attackers={"attack": {"name": "gaussian", "mean": 1, "scale": 3}})) as rig:
+        rig.play()
+        assert stats.kstest(rig.rounds.half.rows[3], "norm", (1, 3)).pvalue > 0.01
+
+
+@pytest.mark.parametrize("attack", ["bit-flip", "ipm", "nan", "huge", "malformed"])
+@pytest.mark.parametrize(
+    "link", ["qsgd", "natural", "sign", "gspar", {"name": "top-k", "values": "bfloat16"}]
+)
+def test_attacks_work_through_every_packed_compressor_and_the_mirrors_hold(blobs, link, attack):
+    with rig_of(small(blobs, attack=attack, method={"uplink": link, "downlink": link})) as rig:
+        rig.play(rounds=40)
+        rig.rounds.open()
+        for worker in rig.everyone:
+            rig.serve(worker)
+        assert_mirrors(rig.rounds.half, [participant.half for participant in rig.participants[:5]])
+        assert attack == "huge" or (rig.rounds.rejected > 0) == (attack in ("nan", "malformed"))
+        assert rig.training.experiment.task.evaluate(rig.rounds.half.x).loss < 0.6
+        if attack == "bit-flip":
+            np.testing.assert_array_equal(rig.rounds.half.rows[6], -rig.participants[6].half.g)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from byzwire.common.arrays import Floats
-from byzwire.common.component import Component, settled
+from byzwire.common.component import Component
 from byzwire.common.methods.base import Broadcast, WorkerHalf
 from byzwire.common.models.base import Loss
 from byzwire.common.settings.schema import Settings
@@ -35,17 +35,18 @@ class Turn:
         if self.settings.defense.accept_dense or half.method.wants_dense(broadcast):
             message = Message(goal, overwrite=True)
         else:
-            gap = goal - half.method.base(half.g, broadcast)
+            gap = goal - half.base(broadcast)
             message = half.context.uplink.contract(gap, half.worker, broadcast.round)
         half.mirror(message, broadcast)
         return message
 
-    def moments(self) -> tuple[Floats, Floats]:
-        return settled(self.intel).moments(self.broadcast.round)
+    @property
+    def key(self) -> int:
+        return self.half.context.streams.key(Purpose.ATTACK, self.half.worker, self.broadcast.round)
 
     def choose(self, count: int) -> int:
         """One of range(count), at random."""
-        return self.half.context.streams.key(Purpose.ATTACK, self.half.worker, self.broadcast.round) % count
+        return self.key % count
 
 
 class Attack(Component):
@@ -54,6 +55,9 @@ class Attack(Component):
     OMNISCIENT: ClassVar[bool] = False
 
     name: str
+
+    def require(self, honest: int) -> None:
+        """Refuse options that cannot work beside `honest` honest workers."""
 
     def loss(self, loss: Loss) -> Loss:
         return loss

@@ -10,7 +10,7 @@ class BitFlip(Attack):
 
     def message(self, turn: Turn) -> Message:
         message = turn.honest()
-        return message.with_values(-message.values)
+        return message.carrying(-message.floats)
 
 
 class LabelFlip(Attack):

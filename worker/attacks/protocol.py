@@ -30,9 +30,9 @@ class NotANumber(Attack):
         message = turn.honest()
         if _behaves(turn):
             return message
-        values = message.values.copy()
+        values = message.floats.copy()
         values[turn.choose(values.size)] = (np.nan, np.inf, -np.inf)[turn.choose(3)]
-        return message.with_values(values)
+        return message.carrying(values)
 
 
 class Huge(Attack):
@@ -45,7 +45,7 @@ class Huge(Attack):
         huge = (-1) ** turn.half.worker * 0.88 * float(np.finfo(row.dtype).max)
         message = turn.steer(np.full(row.size, huge))
         if turn.broadcast.round % _ROUNDS_PER_OVERFLOW == 1:
-            return message.with_values(np.full_like(message.values, huge))
+            return message.carrying(np.full_like(message.floats, huge))
         return message
 
 

@@ -1,0 +1,89 @@
+"""QSGD (Alistarh et al. 2017): each block's norm, and its values rounded at random to multiples of norm/s."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from byzwire.common.arrays import DType, Floats
+from byzwire.common.compressors.base import Quantiser
+from byzwire.common.errors import ProtocolError
+from byzwire.common.jit import kernel, reduction
+from byzwire.common.streams import coarse_uniform
+from byzwire.common.wire import bits
+from byzwire.common.wire.message import Message, read_values
+from byzwire.proto.byzwire_pb2 import QSGD
+
+
+@reduction
+def _square(block: Floats, scale: float) -> float:
+    total = 0.0
+    for j in range(block.size):
+        total += _scaled(block[j], scale) ** 2
+    return total
+
+
+@kernel
+def _scaled(value: float, scale: float) -> float:
+    """Apart from the sum, so that the scaling comes before the square."""
+    return value * scale
+
+
+@kernel
+def _round(vector: Floats, draws: Floats, levels: int, size: int, norms: Floats, codes: bits.Codes) -> None:
+    for place in range(norms.size):
+        span = slice(place * size, (place + 1) * size)
+        block, chances, out = vector[span], draws[span], codes[span]
+        scale, square = 1.0, _square(block, 1.0)
+        if not 1e-200 < square < 1e200:
+            scale = 2.0**600 if square < 1 else 2.0**-600
+            square = _square(block, scale)
+        norms[place] = math.sqrt(square) / scale
+        per_unit = levels / (norms[place] * scale) if norms[place] else 0.0
+        for j in range(block.size):
+            level = levels + block[j] * scale * per_unit + chances[j]
+            out[j] = np.int32(min(level, 2.0 * levels) if level > 0 else 0.0)
+
+
+@kernel
+def _expand(codes: bits.Codes, levels: int, size: int, norms: Floats, out: Floats) -> bool:
+    legal, share = True, out.dtype.type(1 / levels)
+    for place in range(norms.size):
+        span = slice(place * size, (place + 1) * size)
+        block, values, unit = codes[span], out[span], norms[place] * share
+        for j in range(block.size):
+            legal &= block[j] <= 2 * levels
+            values[j] = unit * out.dtype.type(np.int32(block[j]) - np.int32(levels))
+    return legal
+
+
+class Qsgd(Quantiser):
+    ENCODING = QSGD
+
+    name: str = "qsgd"
+    levels: int = Field(default=7, ge=1, le=32767)
+    block: int = Field(default=256, ge=1, le=10**9)
+
+    @property
+    def _width(self) -> int:
+        return (2 * self.levels).bit_length()
+
+    def alpha(self, size: int) -> float:
+        block = min(size, self.block)
+        return 1 / (1 + min(block / self.levels**2, math.sqrt(block) / self.levels))
+
+    def quantise(self, vector: Floats, key: int) -> tuple[Floats, bytes]:
+        norms, codes = np.empty(-(-vector.size // self.block), vector.dtype), np.empty(vector.size, np.uint16)
+        _round(vector, coarse_uniform(key, vector.size), self.levels, self.block, norms, codes)
+        return norms, bits.pack(codes, self._width)
+
+    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+        blocks, values = -(-size // self.block), np.empty(size, dtype)
+        norms = read_values(data[: blocks * dtype.itemsize], blocks, dtype)
+        codes = bits.unpack(memoryview(data)[norms.nbytes :], size, self._width)
+        if not _expand(codes, self.levels, self.block, norms, values):
+            raise ProtocolError(f"a level above {self.levels}")
+        return Message(values, encoding=QSGD)
+
+    def longest(self, size: int, dtype: DType) -> int:
+        return -(-size // self.block) * dtype.itemsize + bits.length(size, self._width)

@@ -1,0 +1,58 @@
+"""The scaled sign: one bit a value, and the mean magnitude."""
+
+import math
+
+import numpy as np
+
+from byzwire.common.arrays import Array, DType, Floats
+from byzwire.common.compressors.base import Compressor
+from byzwire.common.jit import kernel, reduction
+from byzwire.common.wire import bits
+from byzwire.common.wire.message import Message, read_values
+from byzwire.proto.byzwire_pb2 import SIGN
+
+
+@reduction
+def _total_magnitude(vector: Floats) -> float:
+    total = 0.0
+    for j in range(vector.size):
+        total += abs(vector[j])
+    return total
+
+
+@kernel
+def _signed(negative: Array, magnitude: Floats, out: Floats) -> None:
+    for j in range(out.size):
+        out[j] = -magnitude[0] if negative[j] else magnitude[0]
+
+
+def write_signs(values: Floats) -> bytes:
+    return np.packbits(values < 0, bitorder="little").tobytes()
+
+
+def read_signs(data: bytes | memoryview, count: int, magnitude: Floats) -> Floats:
+    """`count` values, each plus or minus the one value in `magnitude`."""
+    bits.require(data, count, 1)
+    values = np.empty(count, magnitude.dtype)
+    _signed(np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little"), magnitude, values)
+    return values
+
+
+class Sign(Compressor):
+    ENCODING = SIGN
+
+    name: str = "sign"
+
+    def alpha(self, size: int) -> float:
+        return 2 / math.pi  # That of a normal vector. The bound, 1/d, is met only by a single spike.
+
+    def contract(self, vector: Floats, key: int) -> Message:
+        mean, signs = np.array([_total_magnitude(vector) / vector.size], vector.dtype), write_signs(vector)
+        return self.packed(mean, lambda mean: mean.tobytes() + signs, vector, key)
+
+    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+        mean = read_values(data[: dtype.itemsize], 1, dtype)
+        return Message(read_signs(memoryview(data)[dtype.itemsize :], size, mean), encoding=SIGN)
+
+    def longest(self, size: int, dtype: DType) -> int:
+        return dtype.itemsize + bits.length(size, 1)

@@ -1,0 +1,79 @@
+"""Rows as a file gives them, whatever its format."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from byzwire.common.arrays import Array, DType, Indices
+from byzwire.common.data.features import Features, SparseRows, values_of
+from byzwire.common.errors import InputError
+
+MAX_FEATURES = 100_000_000
+MAX_LINE_CHARS = 1 << 28
+
+OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    rows: Features
+    labels: Array | None  # Floats or texts.
+    lines: Indices | None = None
+    shape: tuple[int, ...] | None = None  # That of a row. None: the columns are a LIBSVM file's own indices.
+    columns: list[str] | None = None
+
+    def fault(self, row: int, problem: str) -> InputError:
+        place = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return InputError(f"{self.name}, {place}: {problem}")
+
+    def fault_at_entry(self, entry: int, problem: str) -> InputError:
+        if not isinstance(self.rows, SparseRows):
+            return self.fault(entry // self.rows.shape[1], problem)
+        return self.fault(int(np.searchsorted(self.rows.starts, entry, side="right")) - 1, problem)
+
+    def require_finite(self, dtype: DType) -> None:
+        values, limit = values_of(self.rows).reshape(-1), np.finfo(dtype).max
+        if (
+            values.dtype.kind == "f"
+            and values.size
+            and not (-limit <= values.min() and values.max() <= limit)
+        ):
+            entry = int((~(np.abs(values) <= limit)).argmax())
+            column = (
+                self.rows.columns[entry] if isinstance(self.rows, SparseRows) else entry % self.rows.shape[1]
+            )
+            where = f"in column {self.columns[column]!r}" if self.columns else f"at index {column}"
+            cause = (
+                f"too large for {dtype}"
+                if not np.isnan(values[entry])
+                else "NaN; fill it in, or drop the row"
+            )
+            raise self.fault_at_entry(entry, f"the value {where} is {cause}")
+
+
+@contextmanager
+def opened(path: str, *, text: bool) -> Iterator[IO[Any]]:
+    """The file, decompressed if its name says so."""
+    options = {"mode": "rt", "encoding": "utf-8-sig", "errors": "replace"} if text else {"mode": "rb"}
+    try:
+        with OPENERS.get(Path(path).suffix.lower(), open)(path, **options) as file:
+            yield file
+    except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def lines_of(path: str, file: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS), ""), 1):
+        if len(line) == MAX_LINE_CHARS:
+            raise InputError(f"{path}, line {number}: longer than the limit of {MAX_LINE_CHARS:,} characters")
+        yield line

@@ -1,0 +1,211 @@
+"""The reader of CSV and TSV files: perhaps a title and a header, a label column, and columns of numbers."""
+
+import csv
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+
+from byzwire.common.arrays import Array, Floats
+from byzwire.common.component import choices
+from byzwire.common.data.cells import MISSING, BadCellError, Numbers, is_number
+from byzwire.common.data.section import DataSection
+from byzwire.common.data.source import Source, lines_of, opened
+from byzwire.common.errors import InputError
+
+Record = tuple[int, list[str]]  # The number of its line, and its cells.
+
+_SEPARATORS = "\t;,|"
+_HEAD_LINES = 64
+_BATCH_CELLS = 1 << 18
+_LABEL_NAMES = ("label", "class", "target", "y")
+
+log = logging.getLogger(__name__)
+
+
+def read(path: str, section: DataSection, *, labelled: bool = True) -> Source:
+    """With `section.columns`, just those columns are read, in that order."""
+    with opened(path, text=True) as file:
+        lines = lines_of(path, file)
+        start = list(islice(lines, _HEAD_LINES))
+        if any("\0" in line for line in start):
+            raise InputError(f"{path}: this is not UTF-8 text; save the file as UTF-8")
+        try:
+            records = _records(chain(start, lines), _separator(start))
+            head = list(islice(records, _HEAD_LINES))
+            header, first = _header(path, head, section.label)
+            table = _Columns(path, header, head[first:], section, labelled)
+            return table.read(record for record in chain(head[first:], records) if record[1] != header)
+        except csv.Error as error:
+            raise InputError(f"{path}: not a table ({error}); look for a quote that is not closed") from None
+
+
+def _key(name: object) -> str:
+    return " ".join(str(name).replace("_", " ").lstrip("# ").split()).casefold()
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that cuts most lines into the same number of cells. A comma may also be a decimal mark."""
+
+    def agreement(separator: str) -> int:
+        widths = Counter(len(cells) for _, cells in _records(lines, separator) if len(cells) > 1)
+        return max(widths.values(), default=0)
+
+    return max(_SEPARATORS, key=agreement)
+
+
+def _header(path: str, head: list[Record], label: str | int | None) -> tuple[list[str] | None, int]:
+    """The header's cells, if there is one, and the place in `head` of the first row."""
+    rows = [cells for _, cells in head]
+    late = rows[len(rows) // 2 :]
+    numeric = {column for cells in late for column, cell in enumerate(cells) if is_number(cell)}
+    if not numeric:
+        raise InputError(f"{path}: no rows of numbers, separated by commas, semicolons or tabs")
+    usual = Counter(map(_filled, late)).most_common(1)[0][0]
+    wanted = {_key(label)} if isinstance(label, str) else set(_LABEL_NAMES)
+    header = None
+    for place, cells in enumerate(rows):
+        if 2 * _filled(cells) <= usual and not is_number(cells[0]):
+            continue  # A title.
+        later = {
+            _key(cell) for row in rows[place + 1 :] if row != cells for cell in row if not is_number(cell)
+        }
+        names_label = any(_key(cell) in wanted - later for cell in cells if not is_number(cell))
+        counts_up = len(cells) > 3 and cells == [
+            str(column) for column in range(len(cells))
+        ]  # As pandas writes.
+        if names_label or (counts_up and not header):
+            return cells, place + 1
+        if 2 * sum(is_number(cell) for n, cell in enumerate(cells) if n in numeric) >= len(numeric):
+            return header, place
+        if header and any(map(is_number, cells)):
+            return header, place  # A damaged row, which must not pass for the header.
+        header = cells
+    return header, len(rows)
+
+
+class _Columns:
+    """Which column is what."""
+
+    def __init__(
+        self, path: str, header: list[str] | None, head: list[Record], section: DataSection, labelled: bool
+    ) -> None:
+        if not head:
+            raise InputError(f"{path}: the file holds no rows of data")
+        self._path, self._section, self._head = path, section, head
+        self._numbers = Numbers(section.decimal)
+        self._names = [name.strip().lstrip("# ") for name in header] if header else None
+        self._width = len(header) if header else max(len(cells) for _, cells in head)
+        self._places: dict[str, list[int]] = {}
+        for column, name in enumerate(self._names or ()):
+            self._places.setdefault(_key(name), []).append(column)
+        self._label = self._find_label(labelled)
+        if self._names and section.columns:
+            self._features = [self._find(name, "data.columns") for name in section.columns]
+            return
+        ignored = {self._label, *(self._find(name, "data.ignore") for name in section.ignore or ())}
+        self._features = [column for column in self._used() if column not in ignored]
+        if not self._features:
+            raise InputError(f"{path}: no column is left for the features")
+        for name in self._feature_names() or ():
+            self._find(name, "the header")
+
+    def _cells(self, column: int) -> list[str]:
+        return [cells[column].strip() for _, cells in self._head if column < len(cells)]
+
+    def _used(self) -> list[int]:
+        """A column with no name is a table's index, or its margin."""
+        return [c for c in range(self._width) if (self._names[c] if self._names else any(self._cells(c)))]
+
+    def _feature_names(self) -> list[str] | None:
+        return [self._names[column] for column in self._features] if self._names else None
+
+    def _find(self, name: str | int, key: str) -> int:
+        if isinstance(name, int):
+            if not -len(self._used()) <= name < len(self._used()):
+                raise InputError(f"{key}: {self._path} has only {len(self._used())} columns, counted from 0")
+            return self._used()[name]
+        if not self._names:
+            raise InputError(f"{key}: {self._path} has no header; give the column's number, counted from 0")
+        found = self._places.get(_key(name), [])
+        found = found if len(found) < 2 else [column for column in found if self._names[column] == name]
+        if len(found) != 1:
+            mend = "rename all but one" if _key(name) in self._places else choices(name, self._names[:40])
+            raise InputError(f"{key}: {self._path} needs one column called {name!r}; {mend}")
+        return found[0]
+
+    def _find_label(self, labelled: bool) -> int | None:
+        label, names, known = self._section.label, self._names or [], self._section.columns
+        if not labelled:
+            absent = _key(label) not in map(_key, names) if names and isinstance(label, str) else None
+            if absent or (absent is None and len(self._used()) <= (self._section.features or 0)):
+                return None
+        if label is not None:
+            return self._find(label, "data.label")
+        ignored = {self._find(name, "data.ignore") for name in self._section.ignore or ()}
+        free = [c for c in self._used() if c not in ignored and not (names and known and names[c] in known)]
+        named = [column for column in free if names and _key(names[column]) in _LABEL_NAMES]
+        named = [column for column in named if _key(names[column]) != "y"] or named
+        texts = [column for column in free if not any(map(is_number, self._cells(column)))]
+        if len(found := {*named, *texts} if not named or _key(names[named[0]]) == "y" else {*named}) == 1:
+            return found.pop()
+        if not labelled:
+            return None
+        last = f'"{names[free[-1]]}"' if names and free else "-1"
+        raise InputError(f"data.label: say which column of {self._path} holds the labels; the last is {last}")
+
+    def read(self, records: Iterator[Record]) -> Source:
+        size, blocks, lines, labels = max(1, _BATCH_CELLS // self._width), [], [], []
+        needed = max(self._label or 0, *self._features) + 1
+        while batch := list(islice(records, size)):
+            for line, cells in batch:
+                if len(cells) < needed or any(map(str.strip, cells[self._width :])):
+                    raise InputError(
+                        f"{self._path}, line {line}: {len(cells)} cells instead of {self._width}"
+                    )
+            numbers = [line for line, _ in batch]
+            flat = [cells[column] for _, cells in batch for column in self._features]
+            blocks.append(self._read_cells(flat, numbers, self._features).reshape(len(batch), -1))
+            lines += numbers
+            labels += [] if self._label is None else [cells[self._label].strip() for _, cells in batch]
+        if self._label is not None and self._section.label is None:
+            log.info("%s: the labels are taken from %s", self._path, self._title(self._label))
+        return Source(
+            *(self._path, np.concatenate(blocks), self._read_labels(labels, lines), np.array(lines)),
+            shape=(len(self._features),),
+            columns=self._feature_names(),
+        )
+
+    def _title(self, column: int) -> str:
+        return f"column {self._names[column]!r}" if self._names else f"column {column}"
+
+    def _read_cells(self, cells: list[str], lines: list[int], columns: Sequence[int]) -> Floats:
+        try:
+            return self._numbers.read(cells)
+        except BadCellError as error:
+            row, place = divmod(error.place, len(columns))
+            raise InputError(
+                f"{self._path}, line {lines[row]}: {self._title(columns[place])} {error}"
+            ) from None
+
+    def _read_labels(self, cells: list[str], lines: list[int]) -> Array | None:
+        if self._label is None:
+            return None
+        distinct, declared = set(cells), self._section.labels or []
+        missing = {cell for cell in distinct if cell.lower() in MISSING and cell not in declared}
+        texts = {cell for cell in distinct - missing if not is_number(cell) or cell.isalpha()}
+        if any(isinstance(label, str) for label in declared) or (texts and not self._section.regression):
+            return np.array(["" if cell in missing else cell for cell in cells], np.dtypes.StringDType())
+        numbers = self._read_cells(["0" if cell in missing else cell for cell in cells], lines, [self._label])
+        return np.where([cell in missing for cell in cells], np.nan, numbers)

@@ -1,0 +1,133 @@
+"""A user's own objective in NumPy: an object with `dim`, `loss(x, batch)` and `gradient(x, batch)`.
+
+It may also have `initial(rng)`, and `predict(x, features)`, which gives a score for each row and class.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from byzwire.common import plugins
+from byzwire.common.arrays import Array, DType, Floats, Indices
+from byzwire.common.component import settled
+from byzwire.common.data.dataset import Dataset, Examples
+from byzwire.common.data.features import as_matrix, take
+from byzwire.common.errors import InputError
+from byzwire.common.models.base import Classifier, Loss, Scores, Task
+from byzwire.common.models.penalty import Penalty
+from byzwire.common.models.saved import SavedModel
+from byzwire.common.models.supervised import Measurement, RandomLoss, SupervisedTask
+from byzwire.common.streams import generator
+
+
+@dataclass
+class Batch:
+    """What an objective is asked about: rows of data, or where there is no data, a worker."""
+
+    features: Any = None  # An array, or for sparse data a SciPy csr_array.
+    labels: Array | None = None
+    worker: int | None = None  # None for an attacker.
+    exact: bool = False  # This is an evaluation, so the objective should add no noise.
+    key: int = field(default=0, repr=False)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return generator(self.key)
+
+
+def require_complete(name: str, objective: Any) -> Any:
+    dim = getattr(objective, "dim", None)
+    if not (
+        isinstance(dim, int | np.integer)
+        and dim > 0
+        and all(hasattr(objective, m) for m in ("loss", "gradient"))
+    ):
+        raise InputError(
+            f"{plugins.short(name)} must give an object with a whole `dim`, `loss` and `gradient`"
+        )
+    return objective
+
+
+def classifier_of(name: str, objective: Any, saved: SavedModel) -> Classifier:
+    if not hasattr(objective, "predict"):
+        raise InputError(f"{plugins.short(name)} has no predict(x, features)")
+
+    def scores(features: Any) -> Floats:
+        matrix = as_matrix(features, settled(saved.layout).width)
+        with plugins.blaming(name):
+            return np.asarray(objective.predict(saved.tensors["weight"], matrix)).reshape(matrix.shape[0], -1)
+
+    return scores
+
+
+class _UserTask(Task):
+    def __init__(self, name: str, objective: Any, dtype: DType, key: int) -> None:
+        self.dim = int(objective.dim)
+        self._name, self._objective, self._dtype, self._key = name, objective, dtype, key
+
+    def start(self, x: Floats) -> None:
+        if hasattr(self._objective, "initial"):
+            with plugins.blaming(self._name, InputError):
+                x[:] = plugins.as_vector(self._objective.initial(generator(self._key)), self.dim, self._dtype)
+
+    def gradient_of(self, x: Floats, batch: Batch) -> Floats:
+        with plugins.blaming(self._name):
+            return plugins.as_vector(self._objective.gradient(x.copy(), batch), self.dim, self._dtype)
+
+    def loss_of(self, x: Floats, batch: Batch) -> float:
+        with plugins.blaming(self._name):
+            return float(self._objective.loss(x.copy(), batch))
+
+
+class ObjectiveTask(_UserTask, SupervisedTask):
+    def __init__(self, name: str, objective: Any, penalty: Penalty, dtype: DType, key: int, data: Dataset):
+        _UserTask.__init__(self, name, objective, dtype, key)
+        SupervisedTask.__init__(self, data, penalty, self.dim)
+
+    def loss(self, worker: int | None) -> Loss:
+        return RandomLoss(self, self.own_examples(worker))
+
+    def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
+        features, labels = as_matrix(take(examples.features, rows), self.data.width), examples.labels[rows]
+        batch, accuracy = Batch(features, labels, exact=scored, key=key), None
+        if scored and self.data.classes and hasattr(self._objective, "predict"):
+            with plugins.blaming(self._name):
+                accuracy = float(
+                    (np.argmax(self._objective.predict(x.copy(), features), axis=1) == labels).mean()
+                )
+        return self.gradient_of(x, batch), self.loss_of(x, batch) if scored else 0.0, accuracy
+
+
+class SyntheticTask(_UserTask):
+    def __init__(self, name: str, objective: Any, penalty: Penalty, dtype: DType, key: int, honest: int):
+        super().__init__(name, objective, dtype, key)
+        self.penalty = penalty
+        self._honest = honest
+
+    def loss(self, worker: int | None) -> Loss:
+        return SyntheticLoss(self, worker)
+
+    def evaluate(self, x: Floats) -> Scores:
+        batches = [Batch(worker=worker, exact=True) for worker in range(self._honest)]
+        gradient = sum((self.gradient_of(x, batch) for batch in batches), np.zeros(self.dim)) / self._honest
+        self.penalty.add_gradient(x, gradient)
+        loss = sum(self.loss_of(x, batch) for batch in batches) / self._honest + self.penalty.value(x)
+        return Scores(loss, float(np.square(gradient).sum()))
+
+
+class SyntheticLoss(Loss):
+    RANDOM = True
+
+    def __init__(self, task: SyntheticTask, worker: int | None) -> None:
+        self._task = task
+        self._worker = worker
+
+    def gradient_on(self, x: Floats, places: Indices | None, key: int) -> Floats:
+        gradient = self._task.gradient_of(x, Batch(worker=self._worker, key=key))
+        self._task.penalty.add_gradient(x, gradient)
+        return gradient
+
+    def flipped(self) -> Loss:
+        raise InputError("attack: label-flip needs data with classes")
