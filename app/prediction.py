@@ -44,7 +44,7 @@ class Predictor:
         if not saved.layout:
             raise InputError(f"{folder}: this model did not train on a data file, so it cannot read one")
         self.layout, self.classes = saved.layout, saved.facts["classes"]
-        self._scaling, self._dtype = saved.scaling, np.dtype(self.settings.precision)
+        self.scaling, self._dtype = saved.scaling, np.dtype(self.settings.precision)
         self._classifier = self.settings.model.classifier(saved, self._dtype)
 
     def read(self, data: Data) -> Source:
@@ -63,8 +63,8 @@ class Predictor:
     def scores(self, data: Data | Source) -> Floats:
         """For each row, the log-probability of each class; or for regression, the outputs."""
         source = data if isinstance(data, Source) else self.read(data)
-        features = self.layout.features(source, self._scaling, narrow=True)
-        scores = self._classifier(finished(features, self._scaling, self._dtype, source.name)).astype(float)
+        features = self.layout.features(source, self.scaling, narrow=True)
+        scores = self._classifier(finished(features, self.scaling, self._dtype, source.name)).astype(float)
         if not self.classes:
             return scores
         scores = scores[:, : len(self.classes)]

@@ -108,6 +108,7 @@ class Experiment:
         if not 0 < smoothness < math.inf:
             raise InputError('method.step: "auto" finds no curvature to go by in this data; give a number')
         step = method.step_share(self.dim, settings.workers) / smoothness
+        step *= self.task.flattening() if method.FOLLOWS_CURVATURE else 1
         # Two digits, so that machines whose arithmetic differs in the last bits agree on it.
         return method.updated(step=float(f"{step:.2g}"))
 

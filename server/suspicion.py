@@ -9,7 +9,7 @@ from byzwire.common.arrays import Floats
 _COLUMNS = 2048
 _MOST = 20.0
 _TINY = np.finfo(float).tiny
-_MEMORY = 10  # Updates.
+_MEMORY = 100  # Updates.
 
 
 def _deviations(values: Floats, least_spread: float) -> Floats:

@@ -70,7 +70,7 @@ class Numbers:
         if is_number(cell):
             raise BadCellError(place, f"is {cell!r}, though other cells have {mark!r} as their decimal mark")
         raise BadCellError(
-            place, f"is {cell[:40]!r}, not a number; encode that column, or list it in data.ignore"
+            place, f"is {cell[:40]!r}, not a number; mend it, or list the column in data.ignore"
         )
 
 

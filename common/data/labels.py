@@ -1,5 +1,6 @@
 """From the labels in a file to classes, counted from 0."""
 
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -14,9 +15,10 @@ def text_of(label: Label) -> str:
     return label if isinstance(label, str) else repr(float(label)).removesuffix(".0")
 
 
-def _key(label: Label) -> str:
-    """Yes and YES are one class, but the letters A and a are two."""
-    text = " ".join(text_of(label + 0 if isinstance(label, float) else label).split())
+def key_of(label: Label) -> str:
+    """Yes, YES and "yes." are one class, but the letters A and a are two."""
+    text = unicodedata.normalize("NFKC", text_of(label + 0 if isinstance(label, float) else label))
+    text = " ".join(text.split()).removesuffix(".") or text
     return text if len(text) == 1 else text.casefold()
 
 
@@ -48,7 +50,7 @@ def classes_of(source: Source) -> list[Label]:
                 "take data.regression = true)",
             )
     else:
-        spellings = {_key(text): text for text, _ in reversed(Counter(labels.tolist()).most_common())}
+        spellings = {key_of(text): text for text, _ in reversed(Counter(labels.tolist()).most_common())}
         if any("\ufffd" in key for key in spellings):
             raise InputError(f"{source.name}: its labels are not UTF-8 text; save the file as UTF-8")
         classes = [spellings[key] for key in sorted(spellings)]
@@ -63,9 +65,9 @@ def classes_of(source: Source) -> list[Label]:
 
 def places_in(classes: list[Label], labels: Array) -> Indices:
     """The class of each label, or -1."""
-    places = {_key(label): place for place, label in enumerate(classes)}
+    places = {key_of(label): place for place, label in enumerate(classes)}
     distinct, inverse = np.unique(labels, return_inverse=True)
-    return np.array([places.get(_key(label), -1) for label in distinct.tolist()])[inverse]
+    return np.array([places.get(key_of(label), -1) for label in distinct.tolist()])[inverse]
 
 
 def encode(source: Source, classes: list[Label]) -> Indices:

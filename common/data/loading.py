@@ -38,7 +38,7 @@ def load_shared(
     if layout:
         standardize = section.standardize
         if standardize == "auto":
-            standardize = section.declares_scaling or looks_unscaled(train.rows)
+            standardize = section.declares_scaling or bool(looks_unscaled(train.rows))
         scaling = _declared_scaling(section, layout.width)
         features = layout.features(train, scaling)
         if standardize and not scaling:

@@ -7,14 +7,24 @@ from typing import Self
 import numpy as np
 
 from byzwire.common.arrays import DType, Floats, Indices
-from byzwire.common.data.features import Features, SparseRows, dense_chunks, values_of
+from byzwire.common.data.features import Features, SparseRows, count, dense_chunks, values_of
 from byzwire.common.errors import InputError
 
 
 def looks_unscaled(features: Features) -> bool:
     values = values_of(features)
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-    return largest > 2 or 0 < largest < 0.01
+    return largest > 2 or 0 < largest < 0.01 or _is_uneven(features)
+
+
+def _is_uneven(features: Features) -> bool:
+    """Some features are tens of times fainter than others, and there are rows enough to learn from them."""
+    if isinstance(features, SparseRows):
+        squares = np.bincount(features.columns, np.square(features.values))
+    else:
+        squares = np.einsum("ij,ij->j", features, features, dtype=float)
+    squares = squares[squares > 0]
+    return 0 < 10 * squares.size <= count(features) and squares.max() > 400 * squares.min()
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
-"""The reader of CSV and TSV files: perhaps a title and a header, a label column, and columns of numbers."""
+"""The reader of CSV and TSV files: perhaps a title and a header, a label column, and numbers or categories."""
 
 import csv
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
 
 import numpy as np
@@ -11,15 +13,18 @@ import numpy as np
 from byzwire.common.arrays import Array, Floats
 from byzwire.common.component import choices
 from byzwire.common.data.cells import MISSING, BadCellError, Numbers, is_number
+from byzwire.common.data.labels import key_of
 from byzwire.common.data.section import DataSection
 from byzwire.common.data.source import Source, lines_of, opened
 from byzwire.common.errors import InputError
+from byzwire.common.memory import require_memory
 
 Record = tuple[int, list[str]]  # The number of its line, and its cells.
 
 _SEPARATORS = "\t;,|"
 _HEAD_LINES = 64
 _BATCH_CELLS = 1 << 18
+_MAX_CATEGORIES = 1000
 _LABEL_NAMES = ("label", "class", "target", "y")
 
 log = logging.getLogger(__name__)
@@ -111,15 +116,38 @@ class _Columns:
         for column, name in enumerate(self._names or ()):
             self._places.setdefault(_key(name), []).append(column)
         self._label = self._find_label(labelled)
-        if self._names and section.columns:
-            self._features = [self._find(name, "data.columns") for name in section.columns]
+        if section.columns and (self._names or "=" in "".join(section.columns)):
+            wanted = [self._source_of(name) for name in section.columns]
+            self._numeric = [column for column, value in wanted if value is None]
+            self._texts = list(dict.fromkeys(column for column, value in wanted if value is not None))
+            self._wanted: list[tuple[int, str | None]] | None = wanted
             return
         ignored = {self._label, *(self._find(name, "data.ignore") for name in section.ignore or ())}
-        self._features = [column for column in self._used() if column not in ignored]
-        if not self._features:
-            raise InputError(f"{path}: no column is left for the features")
-        for name in self._feature_names() or ():
-            self._find(name, "the header")
+        features = [column for column in self._used() if column not in ignored]
+        self._wanted, self._texts = (
+            None,
+            [column for column in features if self._names and self._is_text(column)],
+        )
+        self._numeric = sorted(set(features).difference(self._texts))
+        for column in features if self._names else ():
+            self._find(self._name(column), "the header")
+
+    def _source_of(self, feature: str) -> tuple[int, str | None]:
+        """A feature is a column of numbers, or is written column=value and says whether a text is that one."""
+        name, equals, value = feature.partition("=")
+        while equals and _key(name) not in self._places and "=" in value:
+            more, _, value = value.partition("=")
+            name += f"={more}"
+        if not equals or _key(feature) in self._places:
+            return self._find(feature, "data.columns"), None
+        return self._find(name, "data.columns"), key_of(value)
+
+    def _is_text(self, column: int) -> bool:
+        cells = self._cells(column)
+        return not any(map(is_number, cells)) and any(cell.lower() not in MISSING for cell in cells)
+
+    def _name(self, column: int) -> str:
+        return self._names[column] if self._names else str(column)
 
     def _cells(self, column: int) -> list[str]:
         return [cells[column].strip() for _, cells in self._head if column < len(cells)]
@@ -127,9 +155,6 @@ class _Columns:
     def _used(self) -> list[int]:
         """A column with no name is a table's index, or its margin."""
         return [c for c in range(self._width) if (self._names[c] if self._names else any(self._cells(c)))]
-
-    def _feature_names(self) -> list[str] | None:
-        return [self._names[column] for column in self._features] if self._names else None
 
     def _find(self, name: str | int, key: str) -> int:
         if isinstance(name, int):
@@ -154,10 +179,15 @@ class _Columns:
         if label is not None:
             return self._find(label, "data.label")
         ignored = {self._find(name, "data.ignore") for name in self._section.ignore or ()}
-        free = [c for c in self._used() if c not in ignored and not (names and known and names[c] in known)]
+        free = [
+            c
+            for c in self._used()
+            if c not in ignored
+            and not (names and known and any(k.partition("=")[0] == names[c] for k in known))
+        ]
         named = [column for column in free if names and _key(names[column]) in _LABEL_NAMES]
         named = [column for column in named if _key(names[column]) != "y"] or named
-        texts = [column for column in free if not any(map(is_number, self._cells(column)))]
+        texts = [column for column in free if self._is_text(column)]
         if len(found := {*named, *texts} if not named or _key(names[named[0]]) == "y" else {*named}) == 1:
             return found.pop()
         if not labelled:
@@ -166,8 +196,11 @@ class _Columns:
         raise InputError(f"data.label: say which column of {self._path} holds the labels; the last is {last}")
 
     def read(self, records: Iterator[Record]) -> Source:
-        size, blocks, lines, labels = max(1, _BATCH_CELLS // self._width), [], [], []
-        needed = max(self._label or 0, *self._features) + 1
+        size, blocks, lines = max(1, _BATCH_CELLS // self._width), [], []
+        texts: dict[int, list[str]] = {
+            column: [] for column in (self._label, *self._texts) if column is not None
+        }
+        needed = max([0, *texts, *self._numeric]) + 1
         while batch := list(islice(records, size)):
             for line, cells in batch:
                 if len(cells) < needed or any(map(str.strip, cells[self._width :])):
@@ -175,17 +208,49 @@ class _Columns:
                         f"{self._path}, line {line}: {len(cells)} cells instead of {self._width}"
                     )
             numbers = [line for line, _ in batch]
-            flat = [cells[column] for _, cells in batch for column in self._features]
-            blocks.append(self._read_cells(flat, numbers, self._features).reshape(len(batch), -1))
+            flat = [cells[column] for _, cells in batch for column in self._numeric]
+            blocks.append(
+                self._read_cells(flat, numbers, self._numeric).reshape(len(batch), len(self._numeric))
+            )
             lines += numbers
-            labels += [] if self._label is None else [cells[self._label].strip() for _, cells in batch]
-        if self._label is not None and self._section.label is None:
-            log.info("%s: the labels are taken from %s", self._path, self._title(self._label))
+            for column, seen in texts.items():
+                seen += [sys.intern(cells[column].strip()) for _, cells in batch]
+        labels = None if self._label is None else self._read_labels(texts[self._label], lines, self._label)
+        features, rows = self._with_indicators(np.concatenate(blocks), texts)
+        names = [self._name(column) + ("" if value is None else f"={value}") for column, value in features]
         return Source(
-            *(self._path, np.concatenate(blocks), self._read_labels(labels, lines), np.array(lines)),
-            shape=(len(self._features),),
-            columns=self._feature_names(),
+            self._path, rows, labels, np.array(lines), (len(names),), names if self._names else None
         )
+
+    def _with_indicators(
+        self, numbers: Floats, texts: dict[int, list[str]]
+    ) -> tuple[list[tuple[int, str | None]], Floats]:
+        """Each text of a column becomes a feature that is 1 in the rows that hold it."""
+        keys = {column: np.array([*map(cache(key_of), texts[column])], object) for column in self._texts}
+        features = self._wanted or [
+            *((column, None) for column in self._numeric),
+            *((column, value) for column in self._texts for value in self._categories(column, keys[column])),
+        ]
+        if not features:
+            raise InputError(f"{self._path}: no column is left for the features")
+        if len(features) == len(self._numeric):
+            return features, numbers
+        require_memory(
+            16 * len(numbers) * len(features), f"{self._path}, with a feature for each of its texts,"
+        )
+        numeric = iter(numbers.T)
+        return features, np.column_stack(
+            [next(numeric) if v is None else keys[c] == v for c, v in features]
+        ).astype(float, order="C")
+
+    def _categories(self, column: int, keys: Array) -> list[str]:
+        values = sorted(set(keys) - {""})
+        if len(values) > min(_MAX_CATEGORIES, max(20, keys.size // 2)):
+            raise InputError(
+                f"{self._path}: {self._title(column)} holds {len(values):,} different texts, such as "
+                f"{values[0][:40]!r}; make them plain numbers, or list the column in data.ignore"
+            )
+        return values if len(set(keys)) > 1 else []
 
     def _title(self, column: int) -> str:
         return f"column {self._names[column]!r}" if self._names else f"column {column}"
@@ -199,13 +264,13 @@ class _Columns:
                 f"{self._path}, line {lines[row]}: {self._title(columns[place])} {error}"
             ) from None
 
-    def _read_labels(self, cells: list[str], lines: list[int]) -> Array | None:
-        if self._label is None:
-            return None
+    def _read_labels(self, cells: list[str], lines: list[int], column: int) -> Array:
+        if self._section.label is None:
+            log.info("%s: the labels are taken from %s", self._path, self._title(column))
         distinct, declared = set(cells), self._section.labels or []
         missing = {cell for cell in distinct if cell.lower() in MISSING and cell not in declared}
         texts = {cell for cell in distinct - missing if not is_number(cell) or cell.isalpha()}
         if any(isinstance(label, str) for label in declared) or (texts and not self._section.regression):
             return np.array(["" if cell in missing else cell for cell in cells], np.dtypes.StringDType())
-        numbers = self._read_cells(["0" if cell in missing else cell for cell in cells], lines, [self._label])
+        numbers = self._read_cells(["0" if cell in missing else cell for cell in cells], lines, [column])
         return np.where([cell in missing for cell in cells], np.nan, numbers)

@@ -63,6 +63,7 @@ class Method(Component):
     KEEPS_ROWS: ClassVar[bool] = (
         True  # A row outlasts its round, so a late reply may join the next aggregate.
     )
+    FOLLOWS_CURVATURE: ClassVar[bool] = True  # Its automatic step is longer where the objective flattens.
     TABLES: ClassVar[int] = 1
 
     name: str

@@ -30,6 +30,7 @@ def _norm(vector: Floats) -> float:
 
 class Spider(Method):
     NEEDS_UNBIASED = True
+    FOLLOWS_CURVATURE = False
 
     name: str = "spider"
     uplink: AnyCompressor = Identity()

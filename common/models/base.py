@@ -84,6 +84,10 @@ class Task(ABC):
         """An estimate of L, the largest curvature of the objective."""
         raise InputError('method.step: "auto" is for the built-in models; give a number, such as 0.1')
 
+    def flattening(self) -> float:
+        """By what factor the curvature falls as the model learns."""
+        return 1.0
+
     def start(self, x: Floats) -> None:
         """Fill `x` with the model's own initial values."""
         x[:] = 0

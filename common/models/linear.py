@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from byzwire.common.streams import subset, uniform
 
 _POWER_ITERATIONS = 20
 _CURVATURE_ROWS = 20_000
+_TRIAL_ROWS = 2000
+_TRIAL_STEPS = 60
 
 
 class Linear(Model):
@@ -86,11 +89,33 @@ class LinearTask(SupervisedTask):
         )
         return gradient, loss, accuracy
 
+    def _sample(self, most: int) -> tuple[Examples, Indices]:
+        train = settled(self.data.train)
+        return train, train.rows[subset(0, train.rows.size, min(train.rows.size, most))]
+
     def smoothness(self) -> float:
+        return self._curvature + self.penalty.strength
+
+    def flattening(self) -> float:
+        """The cross-entropy bounds its own curvature, so this is how far a short trial brings the loss down.
+
+        It is a power of two, so that machines whose arithmetic differs in the last bits agree on it.
+        """
+        train, rows = self._sample(_TRIAL_ROWS)
+        x = ahead = np.zeros(self.dim, self._dtype)
+        for count in range(_TRIAL_STEPS):  # Nesterov's method.
+            gradient = self.measure(ahead, train, rows, 0, False)[0]
+            self.penalty.add_gradient(ahead[: self.penalised], gradient)
+            x, before = ahead - gradient / self.smoothness(), x
+            ahead = x + count / (count + 3) * (x - before)
+        left = self.measure(x, train, rows, 0, True)[1] / math.log(len(self.data.classes))
+        factor = self.smoothness() / (left * self._curvature + self.penalty.strength + 1e-300)
+        return next((power for power in (8.0, 4.0, 2.0) if factor * math.sqrt(2) > power), 1.0)
+
+    @cached_property
+    def _curvature(self) -> float:
         """Power iteration on the features' second moment, times the most that the loss can bend a score."""
-        train = self.data.train
-        assert train is not None
-        rows = train.rows[subset(0, train.rows.size, min(train.rows.size, _CURVATURE_ROWS))]
+        train, rows = self._sample(_CURVATURE_ROWS)
         no_labels = np.full_like(train.labels, -1)
         direction = uniform(0, self.dim // self._outputs).astype(self._dtype)
         largest = math.sqrt(np.square(direction, dtype=float).sum())
@@ -100,7 +125,7 @@ class LinearTask(SupervisedTask):
             direction /= largest
             mean_gradient(train.features, no_labels, rows, direction, 1, self.data.width, False, direction)
             largest = math.sqrt(np.square(direction, dtype=float).sum())
-        return largest * (0.25 if self._outputs == 1 else 0.5) + self.penalty.strength
+        return largest * (0.25 if self._outputs == 1 else 0.5)
 
     def tensors(self, x: Floats) -> Mapping[str, Array]:
         weight, bias = x[: self.penalised], x[self.penalised :]

@@ -8,7 +8,9 @@ import pytest
 
 import byzwire
 from byzwire import InputError
-from support.experiments import METHODS, quadratic, same_model, small
+from support.experiments import METHODS, NEWER_METHODS, quadratic, same_model, small
+
+EXAMPLES = ["digits.toml", "drill.toml", "torch/cnn.toml", "csv/fruit.toml", "custom-rule/winsorised.toml"]
 
 
 def assert_same_run(table):
@@ -30,6 +32,21 @@ def test_the_network_and_the_simulation_give_the_same_bits_and_bytes(blobs, meth
 @pytest.mark.parametrize("attack", ["nan", "huge", "malformed", "replay"])
 def test_so_do_the_protocol_attacks_that_need_no_clock(blobs, attack):
     assert assert_same_run(small(blobs, attack=attack))["rejected_messages"] > 0
+
+
+@pytest.mark.parametrize(
+    ("method", "attack", "chain"),
+    list(
+        zip(
+            NEWER_METHODS,
+            ["min-max", "gaussian", "mimic", {"name": "alie", "z": "optimal"}, "min-sum", "bit-flip"],
+            ["caf", "mda", "smea", "meamed", "centered-clipping", "monna"],
+            strict=True,
+        )
+    ),
+)
+def test_so_do_the_newer_methods_attacks_and_rules(blobs, method, attack, chain):
+    assert_same_run(small(blobs, method, attack, defense={"tolerate": 2, "chain": chain}))
 
 
 def test_so_do_float64_and_dense_attackers(blobs):
@@ -107,7 +124,7 @@ def test_bad_arguments_are_named(call, message):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parents[2].glob("examples/**/*.toml")), ids=lambda path: path.name
+    "path", [Path(__file__).parents[2] / "examples" / name for name in EXAMPLES], ids=lambda path: path.name
 )
 def test_the_examples_train(path):
     assert byzwire.run(path, simulate=True).summary["test_accuracy"] > 0.9

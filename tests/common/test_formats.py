@@ -33,6 +33,8 @@ def read(path, content, **keys):
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200,0"),
         CLEAN.replace("1200", '"1,200"').replace("-2", "\u22122"),
         CLEAN.upper(),
+        CLEAN.replace("0,cat", "0,\uff43at."),
+        CLEAN.replace("\n", ",checked\n").replace("checked", "remarks", 1),
         CLEAN.replace("0,cat", "0,CAT "),
         "Pets of 2024,,\n,,\n" + CLEAN.replace("\n", "\n\n") + ",,\n",
         "Pets, weighed at home\n" + CLEAN,
@@ -83,6 +85,16 @@ def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, content, keys, ca
 def test_single_letters_keep_their_case_and_a_label_y_is_no_header(tmp_path):
     source = read(tmp_path / "data.csv", "1,2,y\n3,4,Y\n5,6,y\n")
     assert len(source.rows) == 3 and classes_of(source) == ["Y", "y"]
+
+
+def test_a_column_of_categories_becomes_indicators_that_other_files_share(tmp_path):
+    source = read(tmp_path / "a.csv", "coat,age,class\nRed,1,a\nblack,2,b\nred,3,a\n,4,b\n")
+    assert source.columns == ["age", "coat=black", "coat=red"]
+    assert source.rows.tolist() == [[1, 0, 1], [2, 1, 0], [3, 0, 1], [4, 0, 0]]
+    other = read(tmp_path / "b.csv", "age,class,coat\n5,a,RED\n6,a,white\n", columns=source.columns)
+    assert other.rows.tolist() == [[5, 0, 1], [6, 0, 0]]
+    with pytest.raises(InputError, match=r"30 different texts, such as '\$0'.* data.ignore"):
+        read(tmp_path / "c.csv", "price,age,class\n" + "".join(f"${n},1,a\n" for n in range(30)))
 
 
 def write_idx(path, array):

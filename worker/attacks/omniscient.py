@@ -63,8 +63,8 @@ class Directed(Omniscient):
 
 
 def _most_harmful(harm: Callable[[float], float]) -> float:
-    """Try from 1/4 to 128, in steps of the square root of 2, and then close in on the best from both sides."""
-    harms = {z: harm(z) for z in (2 ** (power / 2) for power in range(-4, 15))}
+    """Try from 1/128 to 128, and then close in on the best from both sides."""
+    harms = {z: harm(z) for z in (2**-7, 2**-4, *(2 ** (power / 2) for power in range(-5, 15)))}
     for halvings in range(2, 6):
         best, factor = max(harms, key=harms.__getitem__), 2**0.5**halvings
         harms |= {z: harm(z) for z in (best / factor, best * factor)}
