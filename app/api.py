@@ -1,7 +1,5 @@
 """`byzwire.run`."""
 
-import csv
-import json
 import logging
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -17,7 +15,7 @@ from byzwire.common.arrays import Array
 from byzwire.common.errors import InputError, RunError
 from byzwire.common.settings.files import Description, load
 from byzwire.isolation import run_in_new_process
-from byzwire.server.folder import HISTORY, MODEL
+from byzwire.server.folder import MODEL, read_history
 from byzwire.worker.attacks import ATTACKS
 
 log = logging.getLogger(__name__)
@@ -48,7 +46,7 @@ def run(
         raise InputError("resume: give `out`, the folder of the run to continue")
     settings = load(experiment, ATTACKS)
     with TemporaryDirectory(prefix="byzwire-") if out is None else nullcontext(out) as folder:
-        job = launch.Job(settings, Path(folder), resume)
+        job = launch.Job(settings, Path(folder), resume, resumable=out is not None)
         summary = launch.simulate(job) if simulate else run_in_new_process(job)
         if summary["status"] == "interrupted":
             raise KeyboardInterrupt
@@ -56,8 +54,4 @@ def run(
             raise RunError(summary["reason"])
         if summary["status"] == "diverged":
             log.warning("%s", summary["reason"])
-        with (job.out / HISTORY).open(newline="") as file:
-            history = [
-                {key: json.loads(text or "null") for key, text in row.items()} for row in csv.DictReader(file)
-            ]
-        return Result(summary, history, load_file(job.out / MODEL))
+        return Result(summary, read_history(job.out), load_file(job.out / MODEL))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -203,6 +204,52 @@ def predict(
     from byzwire.prediction import Predictor, write_predictions
 
     write_predictions(Predictor(folder), data, sys.stdout, probabilities=probabilities)
+
+
+@app.command()
+def sweep(
+    file: File,
+    out: Annotated[Path, Option(metavar="DIR", help="The sweep's folder. Finished cells are not run again.")],
+    network: Annotated[bool, Option("--network", help="Run each cell over gRPC, not in simulation.")] = False,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Cells at once; by default one a core.")
+    ] = None,
+    dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run the cells on this Dask cluster.")] = None,
+    overrides: Overrides = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on in --out though the grid has lost cells.")
+    ] = False,
+) -> None:
+    """Run every combination of the file's [grid]."""
+    from byzwire import display
+    from byzwire.studies import sweep
+    from byzwire.studies.trials import tally
+
+    progress = partial(display.counter, "cell")
+    try:
+        trials = sweep.sweep(
+            file, out, overrides or (), progress, network=network, jobs=jobs, dask=dask, resume=resume
+        )
+    except KeyboardInterrupt:
+        print("Interrupted. Repeat the command to go on.")
+        raise typer.Exit(INTERRUPTED) from None
+    print(f"{tally(trials)}. The table is {out / sweep.RESULTS}; for figures, run `byzwire report` on {out}.")
+    if failed := [trial for trial in trials if trial.summary["status"] == "failed"]:
+        raise RunError(f"{failed[0].name}: {failed[0].summary['reason']}; repeat the command to try it again")
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders of runs or of sweeps.")],
+    pdf: Annotated[bool, Option("--pdf", help="Save the figures as PDF, not as PNG.")] = False,
+    target: Annotated[
+        float | None, Option(min=0, help="The squared gradient norm to count the bytes to.")
+    ] = None,
+) -> None:
+    """Write a page of figures and tables into the first folder."""
+    from byzwire.studies.report import report
+
+    print(f"Wrote {report(folders, 'pdf' if pdf else 'png', target)}")
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,25 +28,39 @@ def _state(training: Training) -> str:
 
 
 @contextmanager
-def progress() -> Iterator[Watcher]:
+def counter(noun: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Gives show(done, text, total). `text` may be a function, which is called only if it will be shown."""
     console = Console(file=sys.stderr)
-    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
+        TimeRemainingColumn(),
+    )
     due = 0.0
     with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
-        task = bar.add_task("starting", total=None)
+        task = bar.add_task("starting", total=total)
 
-        def watch(training: Training) -> None:
+        def show(
+            done: int, text: str | Callable[[], str], total: int | None = total, last: bool = False
+        ) -> None:
             nonlocal due
-            if time.monotonic() < due and not training.status:
+            if time.monotonic() < due and not last and done != total:
                 return
-            done, total = training.rounds.round, training.settings.rounds
             due = time.monotonic() + (_SECONDS_PER_LINE if bar.disable else _SECONDS_PER_FRAME)
+            text = text() if callable(text) else text
             if bar.disable:
-                log.info("round %d/%d: %s", done, total, _state(training))
+                log.info("%s %d/%d: %s", noun, done, total, text)
             else:
-                bar.update(task, completed=done, total=total, description=_state(training), refresh=True)
+                bar.update(task, completed=done, total=total, description=text, refresh=True)
 
-        yield watch
+        yield show
+
+
+@contextmanager
+def progress() -> Iterator[Watcher]:
+    with counter("round") as show:
+        yield lambda run: show(run.rounds.round, lambda: _state(run), run.settings.rounds, bool(run.status))
 
 
 def summary_text(summary: Summary, settings: Settings, out: Path) -> str:

@@ -30,6 +30,7 @@ def run_in_new_process(job: launch.Job) -> Summary:
         "out": str(job.out),
         "resume": job.resume,
         "started": job.started,
+        "resumable": job.resumable,
     }
     with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
@@ -85,7 +86,9 @@ def _main() -> None:
 
     try:
         settings = load(request["settings"], ATTACKS)
-        job = launch.Job(settings, Path(request["out"]), request["resume"], request["started"], watch)
+        job = launch.Job(
+            settings, Path(request["out"]), request["resume"], request["started"], watch, request["resumable"]
+        )
         outcome = ["summary", launch.run_locally(job)]
     except (InputError, RunError) as error:
         outcome = ["error", type(error).__name__, str(error)]

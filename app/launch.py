@@ -46,11 +46,15 @@ class Job:
     resume: bool = False
     started: float = field(default_factory=time.monotonic)
     watch: Callable[[], AbstractContextManager[Watcher | None]] = nullcontext
+    resumable: bool = True
+
+    def folder(self, experiment: Experiment) -> RunFolder:
+        return RunFolder(self.out, experiment, resume=self.resume, resumable=self.resumable)
 
 
 def simulate(job: Job) -> Summary:
     experiment, x = prepare(job.settings, local=True)
-    with RunFolder(job.out, experiment, resume=job.resume) as folder, job.watch() as watcher:
+    with job.folder(experiment) as folder, job.watch() as watcher:
         training = Training(experiment, x, experiment.streams, folder, job.started, watcher)
         # BLAS gives other bits on other numbers of threads, and the network's processes use one.
         with _on_signals(lambda: training.end("interrupted")), threadpool_limits(1, "blas"):
@@ -76,7 +80,7 @@ def run_locally(job: Job) -> Summary:
                 server, Training(experiment, x, experiment.streams, folder, job.started, watcher)
             )
 
-    with RunFolder(job.out, experiment, resume=job.resume) as folder:
+    with job.folder(experiment) as folder:
         warm_up_worker(experiment)
         warm_up_links(experiment)
         warm_up_server(experiment)
@@ -103,7 +107,7 @@ def serve(job: Job, address: str, keys: Keys | None, metrics: str | None, pace: 
         server = Server(experiment, address, gate, credentials, adaptive_grace, pace=pace)
         with (
             exporting(metrics) if metrics else nullcontext() as registry,
-            RunFolder(job.out, experiment, resume=job.resume) as folder,
+            job.folder(experiment) as folder,
         ):
             warm_up_links(experiment)
             warm_up_server(experiment)

@@ -38,9 +38,7 @@ def check_cnn():
     test = read_idx(BASE["data"]["test"])
     images = torch.tensor((test.rows - scaling.center) / scaling.scale).float().view(-1, 1, 28, 28)
     own = np.mean(module.eval()(images).argmax(1).numpy() == test.labels)
-    print(
-        f"CNN with BatchNorm under IPM 10: {summary['test_accuracy']:.4f} in the summary, {own:.4f} in the module"
-    )
+    print(f"CNN under IPM 10: {summary['test_accuracy']:.4f} in the summary, {own:.4f} in the module")
 
 
 dense = BASE["method"] | {"uplink": "identity", "downlink": "identity"}
@@ -50,7 +48,9 @@ for title, attack in ATTACKS.items():
     runs = [measure(BASE | {"seed": seed, "attackers": {"count": 3, "attack": attack}}) for seed in (1, 2, 3)]
     most = max(size for _, size in runs)
     print(
-        f"{title}: {', '.join(f'{a:.3f}' for a, _ in runs)}; {most / 1e6:.0f} MB, {dense_bytes / most:.0f}x fewer",
+        f"{title}:",
+        *(f"{accuracy:.3f}," for accuracy, _ in runs),
+        f"{most / 1e6:.0f} MB, {dense_bytes / most:.0f}x fewer",
         flush=True,
     )
 check_cnn()

@@ -1,14 +1,15 @@
 """Writing a file so that a crash or a full disk leaves its old content or its new, and never a mixture."""
 
+import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError
 
-from byzwire.common.errors import RunError
+from byzwire.common.errors import InputError, RunError
 
 
 @contextmanager
@@ -33,6 +34,20 @@ def replacing(path: Path) -> Iterator[Path]:
             _sync(path.parent)
     finally:
         shutil.rmtree(drafts, ignore_errors=True)
+
+
+@contextmanager
+def locked(lock: Path, folder: Path) -> Iterator[None]:
+    """Keep other runs out of `folder`, by a lock that forked processes do not inherit."""
+    with ExitStack() as held:
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.lockf(held.enter_context(lock.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder} is in use by a run that is still going") from None
+        except OSError as error:
+            raise InputError(f"{folder}: cannot hold a run: {error.strerror}") from None
+        yield
 
 
 def _sync(path: Path) -> None:

@@ -1,7 +1,6 @@
 """A run's folder: claiming it, checking a resume against it, and writing the results."""
 
 import csv
-import fcntl
 import json
 import logging
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from byzwire.common.arrays import Floats
 from byzwire.common.checkpoints import Checkpoint, CheckpointStore
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
-from byzwire.common.files import replacing, writing
+from byzwire.common.files import locked, replacing, writing
 from byzwire.common.settings import terms
 from byzwire.common.settings.files import read_toml
 
@@ -29,10 +28,23 @@ CHECKPOINTS = "checkpoints"
 log = logging.getLogger(__name__)
 
 
+def read_history(folder: Path) -> list[dict[str, Any]]:
+    try:
+        with (folder / HISTORY).open(newline="") as file:
+            header, *rows = csv.reader(file)
+        numbers = json.loads(
+            "[[" + "],[".join(",".join(cell or "null" for cell in row) for row in rows) + "]]"
+        )
+        return [dict(zip(header, row, strict=True)) for row in numbers]
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder / HISTORY}: not a run's history: {error}") from None
+
+
 class RunFolder:
     """Locked for as long as it is entered. `checkpoint` is the one to resume from, if any."""
 
-    def __init__(self, path: Path, experiment: Experiment, *, resume: bool) -> None:
+    def __init__(self, path: Path, experiment: Experiment, *, resume: bool, resumable: bool = True) -> None:
+        self.resumable = resumable  # Else no checkpoint is written.
         self.path = path
         self.store = CheckpointStore(path / CHECKPOINTS / "server")
         self.checkpoint: Checkpoint | None = None
@@ -42,15 +54,8 @@ class RunFolder:
 
     def __enter__(self) -> Self:
         with ExitStack() as files:
-            try:
-                self._refuse_if_taken()
-                (self.path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
-                lock = files.enter_context((self.path / CHECKPOINTS / ".lock").open("a"))
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Forked workers do not inherit this kind.
-            except BlockingIOError:
-                raise InputError(f"{self.path} is in use by a run that is still going") from None
-            except OSError as error:
-                raise InputError(f"{self.path}: cannot hold a run: {error.strerror}") from None
+            self._refuse_if_taken()
+            files.enter_context(locked(self.path / CHECKPOINTS / ".lock", self.path))
             self._refuse_if_taken()
             if self._resume:
                 self._find_checkpoint()

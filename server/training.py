@@ -69,7 +69,7 @@ class Training:
 
     def open(self) -> None:
         due = (self.rounds.round + 1) % settled(self.settings.checkpoint_every) == 0
-        self._stamp = _new_stamp() if due else 0
+        self._stamp = _new_stamp() if due and self._folder.resumable else 0
         self.meters.open_round()
         self.rounds.open(self._stamp)
         self.meters.lap("encoding")
@@ -192,7 +192,7 @@ class Training:
 
     def _save(self, stamp: int) -> bool:
         rounds = self.rounds
-        if rounds.round == self._saved_round or self.status == "diverged":
+        if rounds.round == self._saved_round or self.status == "diverged" or not self._folder.resumable:
             return False
         facts = {
             "terms": self.experiment.run_terms,

@@ -10,12 +10,32 @@ from byzwire.common.data.source import OPENERS, Source, opened
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 
 
+_kept: dict[tuple[object, ...], Source] | None = None
+
+
+def keep_sources() -> None:
+    """From now on, do not read the last two files again. It is for a process that runs many experiments."""
+    global _kept
+    _kept = _kept or {}
+
+
 def read(
     path: str, section: DataSection, dtype: DType, role: str = "train", *, labelled: bool = True
 ) -> Source:
     """Its values must be finite in `dtype`. `role` picks a part of a file that holds both."""
     if path.startswith(builtin.PREFIX):
         return builtin.read(path)
+    if _kept is None or not Path(path).is_file():
+        return _read(path, section, dtype, role, labelled)
+    status, reading = Path(path).stat(), section.model_dump_json(exclude={"split", "holdout"})
+    if (key := (path, status.st_size, status.st_mtime_ns, reading, dtype, role, labelled)) not in _kept:
+        for old in list(_kept)[:-1]:
+            del _kept[old]
+        _kept[key] = _read(path, section, dtype, role, labelled)
+    return _kept[key]
+
+
+def _read(path: str, section: DataSection, dtype: DType, role: str, labelled: bool) -> Source:
     with opened(path, text=False) as file:
         start = file.read(1 << 16)
     suffix = next((s.lower() for s in reversed(Path(path).suffixes) if s.lower() not in OPENERS), "")

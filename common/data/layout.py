@@ -23,7 +23,7 @@ class Layout:
         return math.prod(self.shape)
 
     def features(self, source: Source, scaling: Scaling | None, *, narrow: bool = False) -> Features:
-        """The unscaled features. This uses up `source.rows`. `narrow` drops sparse columns past the width."""
+        """The unscaled features. `narrow` drops sparse columns past the width."""
         rows = source.rows
         if (
             source.shape
@@ -40,7 +40,8 @@ class Layout:
             if (bad := columns == 0).any():
                 mend = "if all the files count from 0, set data.zero_based = true"
                 raise source.fault_at_entry(int(bad.argmax()), f"index 0, but indices start at 1; {mend}")
-            columns -= np.uint32(1)
+            columns = columns - np.uint32(1)
+            rows = rows._replace(columns=columns)
         if (bad := columns >= self.width).any():
             if not narrow:
                 entry = int(bad.argmax())

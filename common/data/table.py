@@ -1,4 +1,4 @@
-"""The reader of CSV and TSV files: perhaps a title and a header, a label column, and numbers or categories."""
+"""The reader of CSV and TSV files: a header, a label column, and numbers or categories."""
 
 import csv
 import logging
@@ -133,7 +133,7 @@ class _Columns:
             self._find(self._name(column), "the header")
 
     def _source_of(self, feature: str) -> tuple[int, str | None]:
-        """A feature is a column of numbers, or is written column=value and says whether a text is that one."""
+        """A feature is a column of numbers, or else an indicator, written column=text."""
         name, equals, value = feature.partition("=")
         while equals and _key(name) not in self._places and "=" in value:
             more, _, value = value.partition("=")

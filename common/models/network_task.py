@@ -18,7 +18,7 @@ from byzwire.common.component import settled
 from byzwire.common.data.dataset import Dataset, Examples
 from byzwire.common.data.features import take, to_dense
 from byzwire.common.errors import InputError
-from byzwire.common.models.base import Loss, Scores
+from byzwire.common.models.base import Scores
 from byzwire.common.models.network import Network, class_scores
 from byzwire.common.models.penalty import Penalty
 from byzwire.common.models.saved import SavedModel
@@ -31,6 +31,8 @@ _STATISTICS_ROWS = 4096
 
 
 class NetworkTask(SupervisedTask):
+    LOSS = RandomLoss
+
     def __init__(
         self, network: Network, data: Dataset, penalty: Penalty, shape: Sequence[int] | None
     ) -> None:
@@ -62,9 +64,6 @@ class NetworkTask(SupervisedTask):
                 raise ValueError(f"the module has too few outputs for {len(self.data.classes)} classes")
             if network.loss(outputs, targets).ndim:
                 raise ValueError("the loss must be one number, the mean over the batch")
-
-    def loss(self, worker: int | None) -> Loss:
-        return RandomLoss(self, self.own_examples(worker))
 
     def start(self, x: Floats) -> None:
         x[:] = self._initial

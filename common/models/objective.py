@@ -82,12 +82,11 @@ class _UserTask(Task):
 
 
 class ObjectiveTask(_UserTask, SupervisedTask):
+    LOSS = RandomLoss
+
     def __init__(self, name: str, objective: Any, penalty: Penalty, dtype: DType, key: int, data: Dataset):
         _UserTask.__init__(self, name, objective, dtype, key)
         SupervisedTask.__init__(self, data, penalty, self.dim)
-
-    def loss(self, worker: int | None) -> Loss:
-        return RandomLoss(self, self.own_examples(worker))
 
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
         features, labels = as_matrix(take(examples.features, rows), self.data.width), examples.labels[rows]

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,12 +17,35 @@ from byzwire.common.models.penalty import Penalty
 Measurement = tuple[Floats, float, float | None]  # The gradient, the loss and the accuracy.
 
 
+class SupervisedLoss(Loss):
+    def __init__(self, task: "SupervisedTask", examples: Examples) -> None:
+        self.rows = examples.rows.size
+        self._task = task
+        self._examples = examples
+
+    def gradient_on(self, x: Floats, places: Indices | None, key: int) -> Floats:
+        if places is None:
+            return self._task.whole_gradient(x, self._examples, key)
+        return self._task.gradient(x, self._examples, self._examples.rows[places], key)
+
+    def flipped(self) -> Loss:
+        """Only attackers flip, and they hold all the rows."""
+        return type(self)(self._task, self._task.flipped_train)
+
+
+class RandomLoss(SupervisedLoss):
+    RANDOM = True
+
+
 class SupervisedTask(Task):
+    LOSS: ClassVar[type[SupervisedLoss]] = SupervisedLoss
+
     def __init__(self, data: Dataset, penalty: Penalty, penalised: int) -> None:
         """The penalty is on the first `penalised` parameters."""
         self.data = data
         self.penalty = penalty
         self.penalised = penalised
+        self._latest: dict[int, tuple[Floats, Floats]] = {}
 
     @abstractmethod
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
@@ -33,7 +58,28 @@ class SupervisedTask(Task):
         return settled(self.data.train if worker is None or self.data.private else self.data.shards[worker])
 
     def loss(self, worker: int | None) -> Loss:
-        return SupervisedLoss(self, self.own_examples(worker))
+        return self.LOSS(self, self.own_examples(worker))
+
+    @cached_property
+    def flipped_train(self) -> Examples:
+        if not self.data.classes:
+            raise InputError("attack: label-flip needs data with classes")
+        train = settled(self.data.train)
+        return replace(train, labels=len(self.data.classes) - 1 - train.labels)
+
+    def gradient(self, x: Floats, examples: Examples, rows: Indices, key: int) -> Floats:
+        gradient = self.measure(x, examples, rows, key, False)[0]
+        self.penalty.add_gradient(x[: self.penalised], gradient)
+        return gradient
+
+    def whole_gradient(self, x: Floats, examples: Examples, key: int) -> Floats:
+        """Attackers, and workers on a shared split, hold the same rows, and in one process share this."""
+        if self.LOSS.RANDOM or examples.rows is not settled(self.data.train).rows or self.data.private:
+            return self.gradient(x, examples, examples.rows, key)
+        known = self._latest.get(id(examples))
+        if not known or not np.array_equal(known[0], x):
+            known = self._latest[id(examples)] = x.copy(), self.gradient(x, examples, examples.rows, key)
+        return known[1].copy()
 
     def evaluate(self, x: Floats) -> Scores:
         weights, scores = x[: self.penalised], Scores()
@@ -55,26 +101,3 @@ class SupervisedTask(Task):
             grad_norm_sq=float(np.square(gradient / len(shards)).sum()),
             train_accuracy=None if accuracy is None else correct / sum(shard.rows.size for shard in shards),
         )
-
-
-class SupervisedLoss(Loss):
-    def __init__(self, task: SupervisedTask, examples: Examples) -> None:
-        self.rows = examples.rows.size
-        self._task = task
-        self._examples = examples
-
-    def gradient_on(self, x: Floats, places: Indices | None, key: int) -> Floats:
-        task, rows = self._task, self._examples.rows
-        gradient = task.measure(x, self._examples, rows if places is None else rows[places], key, False)[0]
-        task.penalty.add_gradient(x[: task.penalised], gradient)
-        return gradient
-
-    def flipped(self) -> Loss:
-        if not self._task.data.classes:
-            raise InputError("attack: label-flip needs data with classes")
-        labels = len(self._task.data.classes) - 1 - self._examples.labels
-        return type(self)(self._task, replace(self._examples, labels=labels))
-
-
-class RandomLoss(SupervisedLoss):
-    RANDOM = True

@@ -25,24 +25,43 @@ Description = str | PathLike[str] | Mapping[str, Any]
 
 def load(experiment: Description, attacks: Table[Any], overrides: Iterable[str] = ()) -> Settings:
     """Paths are relative to the file, or for a dict to the working directory."""
+    table = overridden(experiment, overrides)
     if isinstance(experiment, Mapping):
-        table, folder, where = experiment, Path.cwd(), ""
-    else:
-        table, folder, where = read_toml(Path(experiment)), Path(experiment).parent, f"{experiment}: "
+        return validated(table, Path.cwd(), attacks)
     try:
-        try:
-            table = plain(table)
-        except InputError as error:
-            raise InputError(f"{where}{error}") from None
-        for override in overrides:
-            _override(table, override)
-        return Settings.model_validate(
-            table, context={"locate": partial(locate, folder=folder), "attacks": attacks}
-        )
-    except ValidationError as error:
-        raise InputError(where + explain(error, table)) from None
+        return validated(table, Path(experiment).parent, attacks)
+    except InputError as error:
+        raise InputError(f"{experiment}: {error}") from None
+
+
+def overridden(experiment: Description, overrides: Iterable[str]) -> dict[str, Any]:
+    """The experiment as plain values, with each KEY=VALUE applied."""
+    given, where = (
+        (experiment, "")
+        if isinstance(experiment, Mapping)
+        else (read_toml(Path(experiment)), f"{experiment}: ")
+    )
+    try:
+        table = dict(plain(given))
+    except InputError as error:
+        raise InputError(f"{where}{error}") from None
     except RecursionError:
         raise InputError(f"{where}the settings are nested too deeply") from None
+    for override in overrides:
+        _override(table, override)
+    return table
+
+
+def validated(table: dict[str, Any], folder: Path, attacks: Table[Any]) -> Settings:
+    if "grid" in table:
+        raise InputError("grid: this is a sweep; use `byzwire sweep`, or leave the grid out with --set grid=")
+    try:
+        context = {"locate": partial(locate, folder=folder), "attacks": attacks}
+        return Settings.model_validate(
+            {key: v for key, v in table.items() if key != "sweep"}, context=context
+        )
+    except ValidationError as error:
+        raise InputError(explain(error, table)) from None
 
 
 def relocated(settings: Settings, attacks: Table[Any], move: Callable[[str], str]) -> dict[str, Any]:
@@ -128,38 +147,56 @@ def _spelling(key: object) -> str:
 
 
 def _override(table: dict[str, Any], override: str) -> None:
-    """Apply KEY=VALUE, where KEY is dotted and a number in it picks from a list. No VALUE removes the key."""
+    """Apply KEY=VALUE. No VALUE removes the key. A key of the grid follows `grid.` as it is."""
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
         raise InputError(f"--set {override}: write KEY=VALUE, such as method.step=0.5")
-    *parents, last = (_spelling(part) for part in key.replace("[", ".").replace("]", "").split("."))
+    parts = key_parts(key)
+    is_path = tuple(parts[parts[0] == "grid" :]) in _PATH_KEYS
+
+    def placed(word: str) -> str:  # Relative to the working directory, as for any path on a command line.
+        return locate(word, Path.cwd()) if is_path or plugins.split(word) else word
+
+    value = _with_texts(parse_value(text.strip()), placed) if text.strip() else None
+    grid, axis = table.get("grid"), ".".join(parts[1:])
+    if parts[0] != "grid" or not isinstance(grid, dict) or not axis:
+        assign(table, key, value, "--set")
+    elif value is None:
+        grid.pop(axis, None)
+    else:
+        grid[axis] = value
+
+
+def key_parts(key: str) -> list[str]:
+    return [_spelling(part) for part in key.replace("[", ".").replace("]", "").split(".")]
+
+
+def assign(table: dict[str, Any], key: str, value: Any, source: str) -> None:
+    """Set a dotted key, in which a number picks from a list. None removes it."""
+    *parents, last = key_parts(key)
     node: Any = table
     for part in parents:
-        node, place = _place(node, part, key)
+        node, place = _place(node, part, f"{source} {key}")
         child = node[place] if isinstance(node, list) else node.setdefault(place, {})
         if isinstance(child, str):
             node[place] = {"kind" if part == "model" else "name": child}
         node = node[place]
-    node, place = _place(node, last, key)
-    if text.strip():
-        is_path = (*parents, last) in _PATH_KEYS
-        node[place] = _with_texts(  # Relative to the working directory, as for any path on a command line.
-            parse_value(text.strip()),
-            lambda word: locate(word, Path.cwd()) if is_path or plugins.split(word) else word,
-        )
+    node, place = _place(node, last, f"{source} {key}")
+    if value is not None:
+        node[place] = value
     elif isinstance(node, list) or place in node:
         del node[place]
 
 
-def _place(node: Any, part: str, key: str) -> tuple[Any, Any]:
+def _place(node: Any, part: str, where: str) -> tuple[Any, Any]:
     if isinstance(node, list) and len(node) == 1 and not part.isdecimal():
         node = node[0]  # `attackers.count` needs no index where there is one group.
     if isinstance(node, list):
         if part.isdecimal() and int(part) < len(node):
             return node, int(part)
-        raise InputError(f"--set {key}: before `{part}` comes a list of {len(node)}; give an index, from 0")
+        raise InputError(f"{where}: before `{part}` comes a list of {len(node)}; give an index, from 0")
     if not isinstance(node, dict):
-        raise InputError(f"--set {key}: what comes before `{part}` is a value, not a table")
+        raise InputError(f"{where}: what comes before `{part}` is a value, not a table")
     return node, part
 
 

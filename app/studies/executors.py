@@ -1,0 +1,94 @@
+"""Where a sweep's cells run: on this machine's cores, or on a Dask cluster."""
+
+import fcntl
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from numba.core import event
+
+from byzwire import launch
+from byzwire.common.data import formats
+from byzwire.common.errors import InputError, RunError
+from byzwire.common.settings.files import load
+from byzwire.isolation import run_in_new_process
+from byzwire.server.folder import EXPERIMENT, HISTORY, MODEL, SUMMARY
+from byzwire.worker.attacks import ATTACKS
+
+Outcome = dict[str, bytes] | tuple[str, str]  # The run's files; or else a status, and the reason for it.
+
+
+def run_cell(table: dict[str, Any], network: bool, scratch: Path | None) -> Outcome:
+    """The files go back as values, since a cluster may share no disk with the sweep."""
+    logging.getLogger("byzwire").setLevel(logging.ERROR)
+    formats.keep_sources()
+    try:
+        with TemporaryDirectory(prefix="byzwire-", dir=scratch) as folder:
+            job = launch.Job(load(table, ATTACKS), Path(folder), resumable=False)
+            summary = run_in_new_process(job) if network else launch.simulate(job)
+            if summary["status"] not in ("finished", "diverged"):
+                return "failed", summary["reason"] or "it was interrupted"
+            return {name: (job.out / name).read_bytes() for name in (EXPERIMENT, HISTORY, MODEL, SUMMARY)}
+    except (InputError, RunError) as error:
+        return "refused" if isinstance(error, InputError) else "failed", str(error)
+
+
+class _OneCompilerAtATime(event.Listener):  # type: ignore[misc]
+    """numba's cache takes no lock of its own, and whoever waits then finds the kernel there."""
+
+    def __init__(self, path: Path) -> None:
+        self._file, self._depth = path.open("a"), 0
+
+    def on_start(self, _: object) -> None:
+        if not self._depth:
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+        self._depth += 1
+
+    def on_end(self, _: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
+
+def _join_pool(scratch: Path) -> None:
+    def die_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    event.register("numba:compiler_lock", _OneCompilerAtATime(scratch / "compiling"))
+
+
+@contextmanager
+def pool(jobs: int, scratch: Path) -> Iterator[Executor]:
+    executor = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), _join_pool, (scratch,))
+    try:
+        yield executor
+    finally:
+        for child in multiprocessing.active_children():
+            child.kill()
+        executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def cluster(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--dask: install byzwire with its extra, [dask]") from None
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--dask {address}: no scheduler answers there: {error}") from None
+    with client:
+        yield client.get_executor(pure=False)
