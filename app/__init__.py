@@ -8,19 +8,38 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from byzwire.api import Result, run
+    from byzwire.blackbox.auditor import Audit, audit
+    from byzwire.blackbox.minimiser import Minimum, minimize
     from byzwire.common.errors import InputError, RunError
     from byzwire.prediction import Predictor, load
     from byzwire.vectors import aggregate, top_k
 
-__all__ = ["InputError", "Predictor", "Result", "RunError", "aggregate", "load", "run", "top_k"]
+__all__ = [
+    "Audit",
+    "InputError",
+    "Minimum",
+    "Predictor",
+    "Result",
+    "RunError",
+    "aggregate",
+    "audit",
+    "load",
+    "minimize",
+    "run",
+    "top_k",
+]
 
 _HOMES = {
+    "Audit": "blackbox.auditor",
     "InputError": "common.errors",
+    "Minimum": "blackbox.minimiser",
     "Predictor": "prediction",
     "Result": "api",
     "RunError": "common.errors",
     "aggregate": "vectors",
+    "audit": "blackbox.auditor",
     "load": "prediction",
+    "minimize": "blackbox.minimiser",
     "run": "api",
     "top_k": "vectors",
 }

@@ -253,6 +253,48 @@ def report(
 
 
 @app.command()
+def audit(
+    folder: RunDir,
+    radius: Annotated[
+        float, Option(help="The most by which a feature may change, as a share of its range.")
+    ] = 0.1,
+    budget: Annotated[int, Option(min=1, help="Queries for each attack on each example.")] = 10_000,
+    examples: Annotated[int, Option(min=1, max=100_000, help="How many test rows to take.")] = 50,
+    attacks: Annotated[
+        list[str] | None, Option("--attack", metavar="NAME", help="A name or a TOML table; by default all.")
+    ] = None,
+    targeted: Annotated[
+        bool, Option("--targeted", help="Aim each example at another class, at random.")
+    ] = False,
+    target: Annotated[str | None, Option(metavar="LABEL", help="Aim every example at this class.")] = None,
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="Examples, in the place of the run's test rows.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default, a folder in RUN_DIR.")] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Measure how easily a trained model is fooled by someone who can only query it."""
+    from byzwire import display
+    from byzwire.blackbox.command import audit_run
+
+    with display.counter("attempt") as progress:
+        text = audit_run(
+            folder,
+            out,
+            progress,
+            data=data,
+            count=examples,
+            radius=radius,
+            budget=budget,
+            attacks=attacks or None,
+            targeted=targeted,
+            target=target,
+            seed=seed,
+        )
+    print(text)
+
+
+@app.command()
 def health(server: Address, keys: KeysFolder = None, insecure: Insecure = False) -> None:
     """Ask a server whether it is serving, by gRPC's health protocol."""
     from byzwire.common.keys import CERTIFICATE

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import ValidationError
 
 from byzwire.common.aggregation.chain import MAX_ROWS, Chain
 from byzwire.common.aggregation.rows import NotFiniteError
 from byzwire.common.arrays import Floats, Indices
 from byzwire.common.compressors.top_k import largest
 from byzwire.common.errors import InputError
-from byzwire.common.settings.files import explain, plain
+from byzwire.common.settings.files import parse_section
 from byzwire.common.settings.schema import DEFAULT_CHAIN, Defense
 from byzwire.common.streams import Streams
 
@@ -36,11 +35,7 @@ def aggregate(
         raise InputError(f"vectors: expected shape (n, d) with 1 to {MAX_ROWS} rows, not {table.shape}")
     if not 0 <= index(seed) < 2**63:
         raise InputError(f"seed: expected 0 to 2**63 - 1, not {seed}")
-    options = plain({"chain": chain, "tolerate": tolerate})
-    try:
-        defense = Defense.model_validate(options)
-    except ValidationError as error:
-        raise InputError(explain(error, options)) from None
+    defense = parse_section(Defense, {"chain": chain, "tolerate": tolerate})
     links, count, secret = Chain(defense.chain), len(table), Streams.from_seed(index(seed))
     tolerate = defense.tolerance(links, count)
     links.require(count, tolerate)

@@ -92,6 +92,10 @@ class Experiment:
             held = (self.data.shards or filter(None, [self.data.train])) if self.data else ()
             rows = min((shard.rows.size for shard in held), default=1)
         method = settings.method.resolve(self.dim, rows)
+        if method.NEEDS_GRADIENTS and not self.task.has_gradient:
+            raise InputError(
+                f"method.name: {method.name} needs the model's `gradient`; add it, or use zo-sgd"
+            )
         if method.schedule:
             method = method.updated(schedule=method.schedule.resolve(settings.rounds))
         if (

@@ -12,7 +12,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from byzwire.common.arrays import Floats, Indices
+from byzwire.common.arrays import DType, Floats, Indices
 from byzwire.common.jit import kernel
 
 _PLACE = struct.Struct("<III")
@@ -112,6 +112,12 @@ def coarse_uniform(key: int, count: int) -> Floats:
     out = np.empty(count + count % 2, np.float32)
     _coarse_uniform(key, out)
     return out[:count]
+
+
+def signs(key: int, count: int, dtype: DType) -> Floats:
+    """`count` values of +-1, from the bits of the words."""
+    bits = np.unpackbits(words(key, -(-count // 64)).view(np.uint8), count=count, bitorder="little")
+    return np.asarray((1 - 2 * bits.view(np.int8)).astype(dtype))
 
 
 def normal(key: int, count: int) -> Floats:

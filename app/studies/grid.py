@@ -12,12 +12,18 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ValidationError
-
 from byzwire.common import plugins
 from byzwire.common.component import AnyCase, Section
 from byzwire.common.errors import InputError
-from byzwire.common.settings.files import assign, explain, key_parts, overridden, plain, relocated, validated
+from byzwire.common.settings.files import (
+    assign,
+    key_parts,
+    overridden,
+    parse_section,
+    plain,
+    relocated,
+    validated,
+)
 from byzwire.worker.attacks import ATTACKS
 
 MAX_CELLS = 100_000
@@ -39,11 +45,7 @@ class Cell:
 
 def cells_of(file: Path, overrides: Iterable[str]) -> tuple[list[Cell], Options]:
     base = overridden(file, overrides)
-    grid, section = base.pop("grid", {}), base.pop("sweep", {})
-    try:
-        options = Options.model_validate(section)
-    except ValidationError as error:
-        raise InputError(f"{file}: sweep.{explain(error, section)}") from None
+    grid, options = base.pop("grid", {}), parse_section(Options, base.pop("sweep", {}), f"{file}: sweep.")
     # Whole blocks first, so that a key inside one is not lost.
     axes = dict(sorted(_axes("", grid), key=lambda axis: len(key_parts(axis[0]))))
     if not axes:

@@ -27,7 +27,7 @@ def load_shared(
     classes = [] if section.regression else section.labels or labels.classes_of(train)
     section = section.updated(columns=train.columns, classes=classes or None)
     test = _read(section.test, section, dtype, "test") if section.test else None
-    rows, held_out = _hold_out(labels.labels_of(train).size, section.holdout, streams)
+    rows, held_out = hold_out(labels.labels_of(train).size, section.holdout, streams)
     if section.split.DISJOINT and rows.size < honest:
         raise InputError(
             f"workers: {honest} honest workers cannot split the {rows.size} rows of {train.name}; "
@@ -120,7 +120,7 @@ def _layout(section: DataSection, train: Source, test: Source | None) -> Layout:
     return Layout(_shape(train, section.features or width), zero_based, train.columns)
 
 
-def _hold_out(count: int, share: float, streams: Streams) -> tuple[Indices, Indices]:
+def hold_out(count: int, share: float, streams: Streams) -> tuple[Indices, Indices]:
     if not share:
         return np.arange(count), np.arange(0)
     held = round(share * count)

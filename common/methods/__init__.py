@@ -9,10 +9,11 @@ from byzwire.common.methods.error_compensation import DoubleSqueeze, EcqSgd
 from byzwire.common.methods.marina import Marina, Marina2
 from byzwire.common.methods.sgd import Sgd
 from byzwire.common.methods.spider import Spider
+from byzwire.common.methods.zo_sgd import ZoSgd
 
 METHODS: Table[Method] = Table(
     "method",
     *(Marina, Marina2, DashaPage, Ef21, Ef21Bidirectional, Ef21Momentum),
-    *(Sgd, Diana, Spider, EcqSgd, DoubleSqueeze),
+    *(Sgd, Diana, Spider, EcqSgd, DoubleSqueeze, ZoSgd),
     default="byz-ef21-bc",
 )

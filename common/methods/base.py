@@ -64,6 +64,7 @@ class Method(Component):
         True  # A row outlasts its round, so a late reply may join the next aggregate.
     )
     FOLLOWS_CURVATURE: ClassVar[bool] = True  # Its automatic step is longer where the objective flattens.
+    NEEDS_GRADIENTS: ClassVar[bool] = True
     TABLES: ClassVar[int] = 1
 
     name: str

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
 from byzwire.common.arrays import Array, DType, Floats, Indices
@@ -45,6 +46,9 @@ class Loss(ABC):
         """The gradient of the mean over the rows at `places`, or over all."""
 
     @abstractmethod
+    def value_on(self, x: Floats, places: Indices | None, key: int) -> float: ...
+
+    @abstractmethod
     def flipped(self) -> "Loss":
         """The same loss with class c relabelled as C - 1 - c."""
 
@@ -61,6 +65,11 @@ class Loss(ABC):
         difference -= self.gradient_on(old, places, key)
         return difference
 
+    def values(self, points: Floats, batch: int, key: int) -> Floats:
+        """The loss at each row of `points`, with the same draws."""
+        places = self._draw(batch, key, 0)
+        return np.array([self.value_on(x, places, key) for x in points])
+
     def _draw(self, batch: int | None, key: int, uses: int) -> Indices | None:
         batch = min(batch or self.rows, self.rows)
         self.evaluations += uses * batch
@@ -72,6 +81,7 @@ class Task(ABC):
 
     dim: int
     least_batch = 1
+    has_gradient = True
 
     @abstractmethod
     def loss(self, worker: int | None) -> Loss:
@@ -103,7 +113,9 @@ class Task(ABC):
 
     def warm_up(self, x: Floats) -> None:
         """Compile what the loss needs. The process may fork afterwards."""
-        self.loss(None).minibatch(x, 1, 0)
+        if self.has_gradient:
+            self.loss(None).minibatch(x, 1, 0)
+        self.loss(None).values(x[None], 1, 0)
 
 
 Classifier = Callable[[Features], Floats]  # From scaled rows to a score for each class.

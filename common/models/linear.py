@@ -89,6 +89,17 @@ class LinearTask(SupervisedTask):
         )
         return gradient, loss, accuracy
 
+    def value(self, x: Floats, examples: Examples, rows: Indices, key: int) -> float:
+        return self._scored(x, examples, rows)[0]
+
+    def score(self, x: Floats, examples: Examples) -> tuple[float, float | None]:
+        return self._scored(x, examples, examples.rows)
+
+    def _scored(self, x: Floats, examples: Examples, rows: Indices) -> tuple[float, float]:
+        return mean_gradient(
+            examples.features, examples.labels, rows, x, self._outputs, self.data.width, True, x[:0]
+        )
+
     def _sample(self, most: int) -> tuple[Examples, Indices]:
         train = settled(self.data.train)
         return train, train.rows[subset(0, train.rows.size, min(train.rows.size, most))]

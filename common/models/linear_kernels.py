@@ -95,8 +95,9 @@ def mean_gradient(
 
     `x` is `outputs` rows of `width` weights, then their intercepts, if it has any. One output is the
     logistic model. A negative label asks instead for the gradient of score^2/2, which shows the curvature.
+    An empty `out` asks for no gradient.
     """
-    total, scores = np.zeros(x.size), np.empty(outputs)
+    total, scores = np.zeros(out.size), np.empty(outputs)
     intercepts = outputs * width
     loss, correct = 0.0, 0
     for row in rows:
@@ -110,11 +111,11 @@ def mean_gradient(
             else:
                 cost, right = _softmax_slope(scores, labels[row], scored)
             loss, correct = loss + cost, correct + right
-        for c in range(outputs):
+        for c in range(outputs if out.size else 0):
             _add_row(features, row, scores[c], total, c * width)
             if x.size > intercepts:
                 total[intercepts + c] += scores[c]
     share = 1 / rows.size
-    for j in range(x.size):
+    for j in range(out.size):
         out[j] = share * total[j]
     return loss / rows.size, correct / rows.size

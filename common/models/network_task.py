@@ -87,6 +87,12 @@ class NetworkTask(SupervisedTask):
         with torch.no_grad():
             return self._pass(examples, examples.rows, 0, True, None)
 
+    def value(self, x: Floats, examples: Examples, rows: Indices, key: int) -> float:
+        self._network.set(x)
+        self._network.use()
+        with torch.no_grad():
+            return self._pass(examples, rows, key, True, None)[0]
+
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
         if not scored:  # Else `evaluate` has settled the module.
             self._network.set(x)

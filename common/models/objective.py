@@ -1,6 +1,7 @@
 """A user's own objective in NumPy: an object with `dim`, `loss(x, batch)` and `gradient(x, batch)`.
 
-It may also have `initial(rng)`, and `predict(x, features)`, which gives a score for each row and class.
+zo-sgd needs no gradient. It may also have `initial(rng)`, and `predict(x, features)`, which
+gives a score for each row and class.
 """
 
 from dataclasses import dataclass, field
@@ -39,14 +40,8 @@ class Batch:
 
 def require_complete(name: str, objective: Any) -> Any:
     dim = getattr(objective, "dim", None)
-    if not (
-        isinstance(dim, int | np.integer)
-        and dim > 0
-        and all(hasattr(objective, m) for m in ("loss", "gradient"))
-    ):
-        raise InputError(
-            f"{plugins.short(name)} must give an object with a whole `dim`, `loss` and `gradient`"
-        )
+    if not (isinstance(dim, int | np.integer) and dim > 0 and hasattr(objective, "loss")):
+        raise InputError(f"{plugins.short(name)} must give an object with a whole `dim`, and a method `loss`")
     return objective
 
 
@@ -65,6 +60,7 @@ def classifier_of(name: str, objective: Any, saved: SavedModel) -> Classifier:
 class _UserTask(Task):
     def __init__(self, name: str, objective: Any, dtype: DType, key: int) -> None:
         self.dim = int(objective.dim)
+        self.has_gradient = hasattr(objective, "gradient")
         self._name, self._objective, self._dtype, self._key = name, objective, dtype, key
 
     def start(self, x: Floats) -> None:
@@ -73,6 +69,8 @@ class _UserTask(Task):
                 x[:] = plugins.as_vector(self._objective.initial(generator(self._key)), self.dim, self._dtype)
 
     def gradient_of(self, x: Floats, batch: Batch) -> Floats:
+        if not self.has_gradient:  # Then only an evaluation asks, and reports no norm.
+            return np.zeros_like(x)
         with plugins.blaming(self._name):
             return plugins.as_vector(self._objective.gradient(x.copy(), batch), self.dim, self._dtype)
 
@@ -88,14 +86,19 @@ class ObjectiveTask(_UserTask, SupervisedTask):
         _UserTask.__init__(self, name, objective, dtype, key)
         SupervisedTask.__init__(self, data, penalty, self.dim)
 
+    def _batch(self, examples: Examples, rows: Indices, key: int, exact: bool) -> Batch:
+        features = as_matrix(take(examples.features, rows), self.data.width)
+        return Batch(features, examples.labels[rows], exact=exact, key=key)
+
+    def value(self, x: Floats, examples: Examples, rows: Indices, key: int) -> float:
+        return self.loss_of(x, self._batch(examples, rows, key, False))
+
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
-        features, labels = as_matrix(take(examples.features, rows), self.data.width), examples.labels[rows]
-        batch, accuracy = Batch(features, labels, exact=scored, key=key), None
+        batch, accuracy = self._batch(examples, rows, key, scored), None
         if scored and self.data.classes and hasattr(self._objective, "predict"):
             with plugins.blaming(self._name):
-                accuracy = float(
-                    (np.argmax(self._objective.predict(x.copy(), features), axis=1) == labels).mean()
-                )
+                predicted = np.argmax(self._objective.predict(x.copy(), batch.features), axis=1)
+            accuracy = float((predicted == batch.labels).mean())
         return self.gradient_of(x, batch), self.loss_of(x, batch) if scored else 0.0, accuracy
 
 
@@ -113,7 +116,7 @@ class SyntheticTask(_UserTask):
         gradient = sum((self.gradient_of(x, batch) for batch in batches), np.zeros(self.dim)) / self._honest
         self.penalty.add_gradient(x, gradient)
         loss = sum(self.loss_of(x, batch) for batch in batches) / self._honest + self.penalty.value(x)
-        return Scores(loss, float(np.square(gradient).sum()))
+        return Scores(loss, float(np.square(gradient).sum()) if self.has_gradient else None)
 
 
 class SyntheticLoss(Loss):
@@ -127,6 +130,9 @@ class SyntheticLoss(Loss):
         gradient = self._task.gradient_of(x, Batch(worker=self._worker, key=key))
         self._task.penalty.add_gradient(x, gradient)
         return gradient
+
+    def value_on(self, x: Floats, places: Indices | None, key: int) -> float:
+        return self._task.loss_of(x, Batch(worker=self._worker, key=key)) + self._task.penalty.value(x)
 
     def flipped(self) -> Loss:
         raise InputError("attack: label-flip needs data with classes")

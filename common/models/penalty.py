@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from byzwire.common.arrays import Floats
-from byzwire.common.jit import kernel
+from byzwire.common.jit import kernel, reduction
 
 
 @kernel
@@ -15,16 +15,22 @@ def _add_gradient(x: Floats, strength: float, bend: float, out: Floats) -> None:
         out[j] += strength * x[j] / (damping * damping)
 
 
+@reduction
+def _total(x: Floats, bend: float) -> float:
+    total = 0.0
+    for j in range(x.size):
+        square = np.float64(x[j]) ** 2
+        total += square / (1 + bend * square)
+    return total
+
+
 @dataclass(frozen=True)
 class Penalty:
     strength: float
     nonconvex: bool
 
     def value(self, x: Floats) -> float:
-        if not self.strength:
-            return 0.0
-        squares = np.square(x, dtype=float)
-        return self.strength / 2 * float((squares / (1 + squares) if self.nonconvex else squares).sum())
+        return self.strength / 2 * _total(x, float(self.nonconvex)) if self.strength else 0.0
 
     def add_gradient(self, x: Floats, out: Floats) -> None:
         """`out` may be longer than `x`: the rest of it is not regularised."""

@@ -24,11 +24,11 @@ def _gradient(draws: Floats, x: Floats, target: float, out: Floats) -> None:
 
 
 @reduction
-def _value(draws: Floats, x: Floats, variance: float) -> float:
+def _value(draws: Floats, x: Floats, target: float, variance: float) -> float:
     total = 0.0
     for j in range(x.size):
         c = np.float64(draws[j])
-        total += (1 - 0.9 * abs(c)) * ((x[j] - c) ** 2 + variance * c * c)
+        total += (1 - 0.9 * abs(c)) * ((x[j] - target * c) ** 2 + variance * c * c)
     return total / 2
 
 
@@ -63,11 +63,14 @@ class QuadraticTask(Task):
         self._penalty.add_gradient(x, gradient)
         return gradient
 
+    def value(self, x: Floats, target: float, variance: float = 0.0) -> float:
+        return _value(self._draws, x, target, variance) + self._penalty.value(x)
+
     def loss(self, worker: int | None) -> Loss:
         return QuadraticLoss(self, 1.0 if worker is None else float(self._targets[worker]))
 
     def evaluate(self, x: Floats) -> Scores:
-        loss = _value(self._draws, x, float(self._targets.var())) + self._penalty.value(x)
+        loss = self.value(x, 1.0, float(self._targets.var()))
         return Scores(loss, float(np.square(self.gradient(x, 1.0), dtype=float).sum()))
 
     def smoothness(self) -> float:
@@ -83,6 +86,9 @@ class QuadraticLoss(Loss):
 
     def gradient_on(self, x: Floats, places: Indices | None, key: int) -> Floats:
         return self._task.gradient(x, self._target)
+
+    def value_on(self, x: Floats, places: Indices | None, key: int) -> float:
+        return self._task.value(x, self._target)
 
     def flipped(self) -> Loss:
         return QuadraticLoss(self._task, -self._target)

@@ -28,6 +28,11 @@ class SupervisedLoss(Loss):
             return self._task.whole_gradient(x, self._examples, key)
         return self._task.gradient(x, self._examples, self._examples.rows[places], key)
 
+    def value_on(self, x: Floats, places: Indices | None, key: int) -> float:
+        task, rows = self._task, self._examples.rows
+        value = task.value(x, self._examples, rows if places is None else rows[places], key)
+        return value + task.penalty.value(x[: task.penalised])
+
     def flipped(self) -> Loss:
         """Only attackers flip, and they hold all the rows."""
         return type(self)(self._task, self._task.flipped_train)
@@ -50,6 +55,10 @@ class SupervisedTask(Task):
     @abstractmethod
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
         """The means over `rows`, with no penalty. Only the gradient need be right unless it is `scored`."""
+
+    @abstractmethod
+    def value(self, x: Floats, examples: Examples, rows: Indices, key: int) -> float:
+        """The mean loss as in training, with no penalty."""
 
     def score(self, x: Floats, examples: Examples) -> tuple[float, float | None]:
         return self.measure(x, examples, examples.rows, 0, True)[1:]
@@ -98,6 +107,6 @@ class SupervisedTask(Task):
         return replace(
             scores,
             loss=loss / len(shards) + self.penalty.value(weights),
-            grad_norm_sq=float(np.square(gradient / len(shards)).sum()),
+            grad_norm_sq=float(np.square(gradient / len(shards)).sum()) if self.has_gradient else None,
             train_accuracy=None if accuracy is None else correct / sum(shard.rows.size for shard in shards),
         )

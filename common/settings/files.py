@@ -7,19 +7,20 @@ from datetime import date, time
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import ValidationError
 
 from byzwire.common import plugins
-from byzwire.common.component import BadKeyError, Part, Table, locate
+from byzwire.common.component import BadKeyError, Part, Section, Table, locate
 from byzwire.common.errors import InputError
 from byzwire.common.settings.schema import Settings
 
 MAX_FILE_BYTES = 64 << 20
 _PATH_KEYS = {("data", "train"), ("data", "test"), ("model", "init")}
 
+AnySection = TypeVar("AnySection", bound=Section)
 Description = str | PathLike[str] | Mapping[str, Any]
 
 
@@ -114,15 +115,23 @@ def parse_value(text: str) -> Any:
     return text if is_word else plain(value)
 
 
-def parse_component(text: str, table: Table[Part], option: str) -> Part:
-    """A component from the command line: its name, or an inline table."""
-    value = parse_value(text)
+def parse_component(given: str | Mapping[str, Any], table: Table[Part], option: str) -> Part:
+    """A component from its name, a table, or the text of an inline table."""
+    value = parse_value(given) if isinstance(given, str) else plain(given)
     try:
         return table.parse(value)
     except ValidationError as error:
         raise InputError(f"{option}: {explain(error, value)}") from None
     except ValueError as error:
         raise InputError(f"{option}: {error}") from None
+
+
+def parse_section(kind: type[AnySection], given: Any, prefix: str = "") -> AnySection:
+    table = plain(given)
+    try:
+        return kind.model_validate(table)
+    except ValidationError as error:
+        raise InputError(prefix + explain(error, table)) from None
 
 
 def plain(value: Any) -> Any:

@@ -143,6 +143,11 @@ def test_a_long_gradient_in_parts_equals_torchs_own(table, tmp_path):
     )
 
 
+def test_zo_sgd_trains_a_module_by_forward_passes_alone(table):
+    summary = byzwire.run(table("linear", "zo-sgd", workers=3, defense={}, rounds=25), simulate=True).summary
+    assert summary["train_accuracy"] > 0.8 and summary["gradient_evaluations"] == 0
+
+
 def test_a_dataset_of_integer_inputs_and_one_for_regression(table, code):
     data = {"train": f"{code}:Sentences", "holdout": 0.2, "split": "dirichlet"}
     result = byzwire.run(

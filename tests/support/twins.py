@@ -6,7 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-UPLINK, DOWNLINK, MINIBATCH, SPLIT, HOLDOUT, MODEL, COIN, AGGREGATION = range(1, 9)
+UPLINK, DOWNLINK, MINIBATCH, SPLIT, HOLDOUT, MODEL, COIN, AGGREGATION, ATTACK, NOISE, DIRECTIONS = range(
+    1, 12
+)
 
 
 def key(seed, purpose, worker=0, round=0):
@@ -23,6 +25,10 @@ def word(key, counter):
 
 def uniform(key, count):
     return np.array([(word(key, counter) >> 11) / 2**53 for counter in range(count)])
+
+
+def signs(key, count):
+    return [1 - 2 * (word(key, j // 64) >> j % 64 & 1) for j in range(count)]
 
 
 def subset(key, size, count):
