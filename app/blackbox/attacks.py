@@ -53,7 +53,7 @@ class Attack(Component):
 
 class Zoha(Attack, Descent):
     normalized: bool = True
-    step: float = Field(default=0.5, gt=0)
+    step: float | None = Field(default=0.5, gt=0)
     mu: float = Field(default=0.05, gt=0)
 
     def attack(self, region: Region) -> Search:
@@ -134,9 +134,9 @@ class Nattack(Attack):
     """Li et al. (2019): move the mean of a distribution of candidates toward those of low loss."""
 
     name: str = "nattack"
-    batch: int = Field(default=300, ge=2, le=100_000)
-    sigma: float = Field(default=0.1, gt=0)
-    step: float = Field(default=0.008, gt=0)
+    batch: int = Field(default=100, ge=2, le=100_000)
+    sigma: float = Field(default=0.3, gt=0)
+    step: float = Field(default=0.1, gt=0)
 
     def attack(self, region: Region) -> Search:
         theta = region.origin

@@ -40,8 +40,8 @@ class Audit:
             ("", won),
             ("_with_failures", won + [self.budget] * (len(outcomes) - len(won))),
         ]:
-            for name, average in [("median", np.median), ("mean", np.mean)]:
-                figures[f"{name}_queries{suffix}"] = float(average(queries)) if queries else None
+            figures[f"median_queries{suffix}"] = float(np.median(queries)) if queries else None
+            figures[f"mean_queries{suffix}"] = float(np.mean(queries)) if queries else None
         return figures
 
 

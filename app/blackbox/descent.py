@@ -23,7 +23,7 @@ Root = Callable[[Floats], Floats]  # Multiplies each row by H^(-1/2).
 class Descent(Section):
     method: Kind = "plain"
     descent_checking: bool = False
-    step: float = Field(default=0.04, gt=0)
+    step: float | None = Field(default=None, gt=0)
     mu: float = Field(default=0.01, gt=0)
     batch: int | None = Field(default=None, ge=1, le=100_000)
     cap: int = Field(default=200, ge=1, le=100_000)  # Of the batch, under descent checking.
@@ -44,6 +44,7 @@ class Descent(Section):
         root: Root = np.asarray,
     ) -> Search:
         """It never ends. Each point that it visits is yielded alone, and lies where `project` puts it."""
+        step = self.step or (0.5 if self.method == "gauss" else 0.04)  # Gauss's H has the scale of f.
         squares, count = np.zeros_like(x), 0
         (value,) = yield x[None]
         while True:
@@ -58,7 +59,7 @@ class Descent(Section):
                 total += zeroth_order.weighted_sum(zeroth_order.slopes(values, self.mu, value), directions)
                 drawn += self.directions
                 gradient = total / drawn
-                trial = project(x - self.step * (gradient / _rms(gradient) if self.normalized else gradient))
+                trial = project(x - step * (gradient / _rms(gradient) if self.normalized else gradient))
                 (trial_value,) = yield trial[None]
                 if not self.descent_checking or trial_value <= value or drawn >= self.cap:
                     break

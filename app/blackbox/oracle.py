@@ -40,15 +40,15 @@ class Oracle:
             scores or (answers.ndim == 1 and answers.dtype.kind in "iub")
         ):
             raise InputError(
-                f"predict gave {answers.dtype} {answers.shape} for {len(points)} inputs; for each, give a score or "
-                "a probability for every class, or else its class as an integer"
+                f"predict gave {answers.dtype} {answers.shape} for {len(points)} inputs; for each, "
+                "give a score or a probability for every class, or else its class as an integer"
             )
         if scores and (np.isnan(answers).any() or answers.max() == np.inf):
             raise InputError("predict gave NaN or Inf")
         return answers.astype(float if scores else np.int64)
 
     def margins(self, points: Floats, labels: Indices, targeted: bool) -> Floats:
-        """max(Z_y - the best other, -1) for the true class y, or its reverse for a target y. Below 0: fooled."""
+        """max(Z_y - the best other, -1) for the true class y, or the reverse for a target y."""
         answers, rows = self._ask(points), np.arange(len(points))
         if not self.gives_scores:
             return np.where((answers == labels) == targeted, -1.0, 1.0)
