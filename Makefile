@@ -55,5 +55,6 @@ build/stubs: proto/byzwire.proto $(INSTALLED)
 	$(PROTOC) --python_out=$@ --pyi_out=$@
 
 bench: install
-	$(BIN)/python benchmarks/kernels.py
-	$(BIN)/python benchmarks/rounds.py
+	$(BIN)/pip install -q --no-deps byzfl==0.0.11
+	for part in rules links methods tools; do $(BIN)/python benchmarks/$$part.py || exit 1; done
+	for part in rounds scale; do $(BIN)/python benchmarks/$$part.py $(LIBSVM_DATA:%=%/phishing) || exit 1; done

@@ -325,11 +325,10 @@ def compose(
     """Write a docker compose project: a container per worker, with Prometheus and Grafana."""
     from byzwire.containers.project import write_project
 
-    write_project(_settings(file, overrides), out, server_rate, worker_rate, data)
+    write_project(settings := _settings(file, overrides), out, server_rate, worker_rate, data)
+    extras = " --build-arg 'EXTRAS=[torch]'" * (settings.model.kind == "torch")
     print(f"Wrote {out}. Start it there with `docker compose up`, and watch at http://127.0.0.1:3000.")
-    print(
-        "It needs the image byzwire:local: in a clone, `docker build -f docker/Dockerfile -t byzwire:local .`"
-    )
+    print(f"First build its image, in a clone: docker build -f docker/Dockerfile -t byzwire:local{extras} .")
 
 
 def _settings(file: Path, overrides: list[str] | None) -> "Settings":

@@ -19,7 +19,7 @@ def _enter(arguments: Sequence[str]) -> None:
     setting_up = list(arguments[:1]) == ["setup"]
     if rates := os.environ.get("BYZWIRE_RATE"):
         links.cap("eth0", *links.parse_rates(rates, "BYZWIRE_RATE"))
-    if os.getuid() == 0:
+    if os.getuid() == 0 and (setting_up or rates):
         for volume in layout.KEYS.iterdir() if setting_up else ():
             os.chown(volume, layout.USER, layout.USER)
         os.setgroups([])

@@ -1,7 +1,9 @@
 """The aggregation rules and Top-K as plain functions on arrays."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from operator import index
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -35,10 +37,16 @@ def aggregate(
         raise InputError(f"vectors: expected shape (n, d) with 1 to {MAX_ROWS} rows, not {table.shape}")
     if not 0 <= index(seed) < 2**63:
         raise InputError(f"seed: expected 0 to 2**63 - 1, not {seed}")
-    defense = parse_section(Defense, {"chain": chain, "tolerate": tolerate})
-    links, count, secret = Chain(defense.chain), len(table), Streams.from_seed(index(seed))
-    tolerate = defense.tolerance(links, count)
-    links.require(count, tolerate)
+    count, secret = len(table), Streams.from_seed(index(seed))
+    names = (chain,) if isinstance(chain, str) else tuple(chain) if isinstance(chain, list | tuple) else None
+    if (
+        names
+        and all(isinstance(name, str) and ":" not in name for name in names)
+        and type(tolerate) in (int, NoneType)
+    ):
+        links, tolerate = _known_chain(names, tolerate, count)
+    else:
+        links, tolerate = _chain(chain, tolerate, count)
     try:
         return links(table, np.arange(count), tolerate, secret, 0)
     except NotFiniteError:
@@ -47,6 +55,18 @@ def aggregate(
     if count - present.size > tolerate or faulty is None:
         raise InputError(f"{count - present.size} rows hold NaN or Inf, and tolerate is {tolerate}")
     return links(table, present, faulty, secret, 0)
+
+
+def _chain(names: LinkName | Sequence[LinkName], tolerate: int | None, count: int) -> tuple[Chain, int]:
+    defense = parse_section(Defense, {"chain": names, "tolerate": tolerate})
+    chain = Chain(defense.chain)
+    chain.require(count, tolerate := defense.tolerance(chain, count))
+    return chain, tolerate
+
+
+_known_chain = lru_cache(maxsize=64)(
+    _chain
+)  # On a small table, reading the names takes longer than the rule.
 
 
 def top_k(vector: ArrayLike, k: int) -> tuple[Indices, Floats]:

@@ -10,15 +10,24 @@ PEERS = os.environ.get("PEERS_PYTHON")
 QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
 
-def best_ms(work, repeats=9):
-    """The least of several timings, after a first call that is not timed."""
-    work()
+def best_ms(work):
+    """The least of two calls, or four if they are quick, or all that fit in a tenth of a second."""
     timings = []
-    for _ in range(repeats):
+    while sum(timings[1:]) < 0.1 or (len(timings) < 4 and min(timings) < 0.3):
         start = time.perf_counter()
         work()
         timings.append(time.perf_counter() - start)
     return 1000 * min(timings)
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
 
 
 def ask_peer(script, *arguments):

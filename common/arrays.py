@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
+Buffer = bytes | memoryview
 DType = np.dtype[np.floating[Any]]
 
 

@@ -1,4 +1,4 @@
-"""The two ways in which byzwire compiles a function.
+"""The ways in which byzwire compiles a function.
 
 numba's cache misses an edit to a callee in another file, so a kernel and its callees share one file.
 No kernel is parallel: results must not depend on the thread count, and local workers are forked.
@@ -21,3 +21,8 @@ def reduction(function: Function) -> Function:
     """Compile a sum whose terms may be regrouped, so that it vectorises. NaN and Inf keep their meaning."""
     flags = {"reassoc", "contract", "nsz"}
     return cast(Function, numba.njit(cache=True, error_model="numpy", fastmath=flags)(function))
+
+
+def long_kernel(function: Function) -> Function:
+    """A kernel that lets other threads run meanwhile. A short one would lose by that."""
+    return cast(Function, numba.njit(cache=True, error_model="numpy", fastmath=False, nogil=True)(function))

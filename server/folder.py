@@ -68,8 +68,8 @@ class RunFolder:
     def __exit__(self, *_: object) -> None:
         self._files.close()
 
-    def worker_store(self, worker: int) -> CheckpointStore:
-        return CheckpointStore(self.path / CHECKPOINTS / f"worker-{worker}")
+    def worker_store(self, worker: int) -> CheckpointStore | None:
+        return CheckpointStore(self.path / CHECKPOINTS / f"worker-{worker}") if self.resumable else None
 
     def _refuse_if_taken(self) -> None:
         if self._resume and (self.path / CHECKPOINTS).is_dir():

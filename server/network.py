@@ -88,6 +88,7 @@ class Server:
             ]
         )
         training.begin()
+        training.evaluator.may_overlap = True
         await self._grpc.start()
         patrol = asyncio.create_task(self._patrol(service))
         try:

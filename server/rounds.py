@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from byzwire.common.arrays import Array, Floats
+from byzwire.common.arrays import Array, Buffer, Floats
 from byzwire.common.errors import ProtocolError
 from byzwire.common.experiment import Experiment
 from byzwire.common.methods.base import Broadcast
@@ -112,14 +112,13 @@ class Rounds:
         """Take any bytes at all from a seated worker. A reply is applied whole or not at all."""
         seat = self.seats[worker]
         try:
-            up = frames.parse(Up, frame)
             if seat.assembly is None:
-                reply = self._expected(seat, up)
+                reply = self._expected(seat, frames.parse(Up, frame))
                 if reply.remaining:
                     seat.assembly = frames.Assembly(reply, self._context.uplink.longest)
                 else:
                     self._apply(seat, reply, reply.data)
-            elif (data := seat.assembly.add(up.chunk)) is not None:
+            elif (data := seat.assembly.add(frame)) is not None:
                 reply, seat.assembly = seat.assembly.head, None
                 self._apply(seat, reply, data)
         except ProtocolError as error:
@@ -216,7 +215,7 @@ class Rounds:
             )
         return reply
 
-    def _apply(self, seat: Seat, reply: Reply, data: bytes) -> None:
+    def _apply(self, seat: Seat, reply: Reply, data: Buffer) -> None:
         assert seat.asked is not None
         message = self._context.uplink.decode(reply, data, seat.worker, dense=reply.overwrite)
         self.half.receive(seat.worker, message, seat.asked)

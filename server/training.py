@@ -4,7 +4,6 @@ import logging
 import math
 import secrets
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +14,7 @@ from byzwire.common.errors import RunError
 from byzwire.common.experiment import Experiment
 from byzwire.common.streams import Streams
 from byzwire.proto.byzwire_pb2 import Down, Stop
+from byzwire.server.evaluator import Evaluator
 from byzwire.server.folder import RunFolder
 from byzwire.server.meters import Meters
 from byzwire.server.rounds import Rounds
@@ -50,6 +50,7 @@ class Training:
         self.reason: str | None = None
         self.scores: dict[str, float | None] = {}
         self.suspicion: Suspicion | None = None  # Set by whoever wants it kept up to date.
+        self.evaluator = Evaluator(experiment.task)
         self._folder = folder
         self._watcher = watcher
         self._stamp = 0
@@ -69,7 +70,7 @@ class Training:
 
     def open(self) -> None:
         due = (self.rounds.round + 1) % settled(self.settings.checkpoint_every) == 0
-        self._stamp = _new_stamp() if due and self._folder.resumable else 0
+        self._stamp = _new_stamp() if due else 0
         self.meters.open_round()
         self.rounds.open(self._stamp)
         self.meters.lap("encoding")
@@ -112,7 +113,8 @@ class Training:
         """Write the model and the summary."""
         experiment, rounds = self.experiment, self.rounds
         if self._evaluated_round != rounds.round:
-            self._evaluate()
+            self._evaluate(urgent=True)
+        self._record(wait=True)
         summary = {
             "format": FORMAT,
             "status": self.status,
@@ -139,7 +141,9 @@ class Training:
         blown_up = not (-self._largest < x.min() and x.max() < self._largest)
         over = round >= self.settings.rounds or bool(self.rounds.half.finished)
         if evaluate or over or blown_up:
-            self._evaluate()
+            decides = over or blown_up or self.rounds.first or self.settings.target_grad_norm_sq is not None
+            self._evaluate(urgent=decides)
+        self._record(wait=False)
         if blown_up or self._loss_has_exploded():
             self.end(
                 "diverged", f"the model blew up by round {round}; lower method.step, or use a robust chain"
@@ -164,43 +168,46 @@ class Training:
         reached, target = self.scores["grad_norm_sq"], self.settings.target_grad_norm_sq
         return regular and reached is not None and target is not None and reached <= target
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, *, urgent: bool) -> None:
         rounds = self.rounds
+        self._record(wait=True)
         self._evaluated_round = rounds.round
-        with np.errstate(over="ignore", invalid="ignore"):
-            scores = asdict(self.experiment.task.evaluate(rounds.half.x))
-        self.scores = {name: v if v is not None and math.isfinite(v) else None for name, v in scores.items()}
         if self.suspicion and not rounds.first:
             self.suspicion.update(rounds.half.rows, [seat.worker for seat in rounds.seats if seat.synced])
         flows = self.meters.bytes()
-        row = {
-            "round": rounds.round,
-            **self.scores,
+        totals = {
             **{f"{kind}_bytes_{way}": count for kind, flow in flows.items() for way, count in flow.items()},
             "seconds": round(self.meters.elapsed(), 6),
             "gradient_evaluations": self._gradient_evaluations(),
             "rejected_messages": rounds.rejected,
             "missed_replies": rounds.missed,
         }
-        try:
-            self._folder.append_history(row)
-        except RunError as error:
-            self.end("failed", f"{error}; {self._way_on()}")
+        self.evaluator.start(rounds.half.x, (rounds.round, totals), urgent=urgent)
+
+    def _record(self, *, wait: bool) -> None:
+        for scores, (round, totals) in self.evaluator.finished(wait=wait):
+            self.scores = scores
+            try:
+                self._folder.append_history({"round": round, **self.scores, **totals})
+            except RunError as error:
+                self.end("failed", f"{error}; {self._way_on()}")
 
     def _gradient_evaluations(self) -> int:
         return sum(seat.evaluations for seat in self.rounds.seats[: self.settings.honest])
 
     def _save(self, stamp: int) -> bool:
         rounds = self.rounds
-        if rounds.round == self._saved_round or self.status == "diverged" or not self._folder.resumable:
+        if rounds.round == self._saved_round or self.status == "diverged":
             return False
+        self._record(wait=True)  # A resume writes no row from before its checkpoint.
         facts = {
             "terms": self.experiment.run_terms,
             "rounds": rounds.record(),
             "meters": self.meters.record(),
         }
         try:
-            self._folder.store.save(rounds.round, stamp, rounds.state(), facts)
+            if self._folder.resumable:
+                self._folder.store.save(rounds.round, stamp, rounds.state(), facts)
         except RunError as error:
             self.end("failed", f"{error}; {self._way_on()}")
             return False

@@ -100,7 +100,8 @@ def _needed_for(path: str) -> list[Path]:
     """A data file with its labels, or a file of code with those that it imports from beside it."""
     if not (code := plugins.split(path)):
         return [Path(path), *formats.companions(Path(path))]
-    imported = (Path(file) for module in list(sys.modules.values()) if (file := vars(module).get("__file__")))
+    names = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    imported = (Path(name) for name in names if isinstance(name, str))
     return [code[0], *(file for file in imported if file.parent == code[0].parent)]
 
 

@@ -25,13 +25,15 @@ from byzwire.worker.attacks import ATTACKS
 
 Outcome = dict[str, bytes] | tuple[str, str]  # The run's files; or else a status, and the reason for it.
 
+_ONE_CELL = threading.Lock()  # A Dask worker has threads, and torch's generator is the whole process's.
+
 
 def run_cell(table: dict[str, Any], network: bool, scratch: Path | None) -> Outcome:
     """The files go back as values, since a cluster may share no disk with the sweep."""
     logging.getLogger("byzwire").setLevel(logging.ERROR)
     formats.keep_sources()
     try:
-        with TemporaryDirectory(prefix="byzwire-", dir=scratch) as folder:
+        with _ONE_CELL, TemporaryDirectory(prefix="byzwire-", dir=scratch) as folder:
             job = launch.Job(load(table, ATTACKS), Path(folder), resumable=False)
             summary = run_in_new_process(job) if network else launch.simulate(job)
             if summary["status"] not in ("finished", "diverged"):

@@ -1,7 +1,6 @@
 """`byzwire sweep`: run every cell of a grid that its folder does not hold yet, and tabulate them all."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
@@ -10,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from byzwire.common import cores
 from byzwire.common.errors import InputError, RunError
 from byzwire.common.files import locked, replacing, writing
 from byzwire.common.spreadsheets import write_table
@@ -46,8 +46,7 @@ def sweep(
         todo = [
             cell for cell in cells if not cell.refusal and not (out / CELLS / cell.name / SUMMARY).exists()
         ]
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        size = max(1, min(len(todo), jobs or (1 if network else cores)))
+        size = max(1, min(len(todo), jobs or (1 if network else cores.available())))
         try:
             with executors.cluster(dask) if dask else executors.pool(size, scratch) as executor:
                 _write_index(out, cells, options, network, faults)

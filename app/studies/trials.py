@@ -118,15 +118,10 @@ def _block(table: dict[str, Any], key: str) -> dict[str, Any]:
 
 def _titles(blocks: list[tuple[str, dict[str, Any]]]) -> list[str]:
     """Each name, followed by the options in which it differs from others of that name."""
-    varying = {
-        name: {
-            key
-            for _, block in group
-            for key in block
-            if any(other.get(key) != block[key] for _, other in group)
-        }
-        for name, group in grouped({repr(b): b for b in blocks}.values(), lambda block: block[0]).items()
-    }
+    varying = {}
+    for name, group in grouped(blocks, lambda block: block[0]).items():
+        keys = {key for _, block in group for key in block}
+        varying[name] = {key for key in keys if len({repr(block.get(key)) for _, block in group}) > 1}
     return [
         f"{name} {brief({key: v for key, v in block.items() if key in varying[name]})}".strip()
         for name, block in blocks

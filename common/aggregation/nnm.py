@@ -4,14 +4,30 @@ import numpy as np
 
 from byzwire.common.aggregation.base import Stage
 from byzwire.common.aggregation.rows import Rows
+from byzwire.common.arrays import Floats, Indices
+from byzwire.common.jit import kernel
+
+
+@kernel
+def _within(distances: Floats, limits: Floats, out: Indices) -> None:
+    """For each row, the ascending places of those below its limit, and of the first that are at it."""
+    for i in range(limits.size):
+        ties, found = out.shape[1], 0
+        for j in range(limits.size):
+            ties -= distances[i, j] < limits[i]
+        for j in range(limits.size):
+            tied = distances[i, j] == limits[i] and ties > 0
+            if tied or distances[i, j] < limits[i]:
+                out[i, found] = j
+                ties, found = ties - tied, found + 1
 
 
 class NearestNeighbourMixing(Stage):
     name: str = "nnm"
 
     def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
-        distances = rows.distances()
-        np.fill_diagonal(distances, -1)  # A row is its own nearest, even among ties.
-        nearest = distances.argsort(axis=1, kind="stable")[:, : rows.count - faulty]
-        nearest.sort(axis=1)
-        return rows.means(nearest.ravel(), rows.count - faulty)
+        distances, size = rows.distances(), rows.count - faulty
+        distances.flat[:: rows.count + 1] = -1  # A row is its own nearest, even among ties.
+        nearest = np.zeros((rows.count, size), np.int64)
+        _within(distances, np.sort(distances)[:, size - 1].copy(), nearest)
+        return rows.means(nearest.ravel(), size)

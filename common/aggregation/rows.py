@@ -1,14 +1,17 @@
 """The rows that a stage or a rule works on: some of the table's, or means of them."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Self
+from functools import lru_cache, reduce
+from typing import Any, Self
 
 import numpy as np
 
+from byzwire.common import cores
 from byzwire.common.aggregation import tiles
 from byzwire.common.aggregation.network import band_network, sorting_network
 from byzwire.common.arrays import Array, DType, Floats, Indices
+from byzwire.common.cores import Result
 
 _TILE_COLUMNS = 768
 _LINE_BYTES = 64
@@ -72,22 +75,22 @@ class Rows:
 
     def mean_around_median(self, kept: int) -> Floats:
         """Per column, the mean of the `kept` values nearest the median. Ties go to the smaller."""
-        out, network = np.empty(self.table.shape[1], self.table.dtype), sorting_network(self.count)
-        _require(
-            tiles.mean_around_median(
-                self.table, self.recipe, self._rows_tile(), network, self.count, kept, out
-            )
-        )
+        out = np.empty(self.table.shape[1], self.table.dtype)
+        self._each_block(tiles.mean_around_median, sorting_network(self.count), self.count, kept, out)
         return out
 
     def lengths(self, centre: Floats | None = None) -> Floats:
         """The distance of each row from `centre`, or from zero."""
-        out, centre = (
-            np.zeros(self.count),
-            np.zeros(self.table.shape[1], self.table.dtype) if centre is None else centre,
-        )
-        _require(tiles.offset_lengths(self.table, self.recipe, self._rows_tile(), centre, out))
-        return out
+        origin = np.zeros(self.table.shape[1], self.table.dtype) if centre is None else centre
+
+        def part(begin: int, end: int) -> Floats:
+            out = np.zeros(self.count)
+            _require(
+                tiles.offset_lengths(self.table, self.recipe, begin, end, self._rows_tile(), origin, out)
+            )
+            return out
+
+        return reduce(np.hypot, self._blocks(part))
 
     def weighted_sum(self, weights: Floats) -> Floats:
         return self._sum(_NO_NETWORK, weights)
@@ -145,17 +148,40 @@ class Rows:
     def _rows_tile(self) -> Floats:
         return self._tile(self.recipe.sources.size + self.recipe.bounds.size - 1, self.table.dtype)
 
+    def _blocks(self, work: Callable[[int, int], Result]) -> Iterable[Result]:
+        return cores.by_blocks(work, self.recipe.sources.size, self.table.shape[1], _TILE_COLUMNS)
+
+    def _each_block(self, kernel: Callable[..., bool], *arguments: Any) -> None:
+        done = self._blocks(
+            lambda *span: kernel(self.table, self.recipe, *span, self._rows_tile(), *arguments)
+        )
+        _require(all(list(done)))
+
     def _sum(self, network: Indices, weights: Floats) -> Floats:
         out = np.empty(self.table.shape[1], self.table.dtype)
-        _require(tiles.weighted_sum(self.table, self.recipe, self._rows_tile(), network, weights, out))
+        if self._plain and not network.size:
+            sources = self.recipe.sources
+            if all(
+                list(
+                    self._blocks(
+                        lambda begin, end: tiles.plain_sum(self.table, sources, begin, end, weights, out)
+                    )
+                )
+            ):
+                return out
+        # Also after a sum that was not finite, which in float64 may be mere rounding.
+        self._each_block(tiles.weighted_sum, network, weights, out)
         return out
 
     def _gram(self, scales: Floats) -> Floats:
         middle, padded = (self.count - 1) // 2, -(-self.count // 4) * 4
-        network, out = band_network(self.count, middle, middle + 1), np.zeros((padded, padded))
-        centred = self._tile(padded, _FLOAT64)
-        _require(
-            tiles.centred_gram(self.table, self.recipe, self._rows_tile(), centred, network, scales, out)
-        )
-        out = out[: self.count, : self.count]
+        network = band_network(self.count, middle, middle + 1)
+
+        def part(begin: int, end: int) -> Floats:
+            out, scratch = np.zeros((padded, padded)), (self._rows_tile(), self._tile(padded, _FLOAT64))
+            _require(tiles.centred_gram(self.table, self.recipe, begin, end, *scratch, network, scales, out))
+            return out
+
+        with np.errstate(over="ignore", invalid="ignore"):  # `gram` then scales the rows, and asks again.
+            out = reduce(np.add, self._blocks(part))[: self.count, : self.count]
         return np.where(_upper_triangle(self.count), out, out.T)

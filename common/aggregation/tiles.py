@@ -5,7 +5,8 @@ them: the tile's first rows are the table's rows `sources`, and each later row i
 ones, or a multiple of one. The stages are never multiplied into one matrix, because two huge rows that
 cancel in a bucket would then no longer cancel exactly.
 
-Each kernel returns False, with its output unusable, if it read a value that is not finite.
+Each kernel works on the columns from `begin` to `end`. It returns False, with its output unusable, if it read
+a value that is not finite.
 """
 
 import math
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from byzwire.common.arrays import Floats, Indices
-from byzwire.common.jit import kernel, reduction
+from byzwire.common.jit import kernel, long_kernel, reduction
 
 
 class Recipe(NamedTuple):
@@ -78,16 +79,23 @@ def _sort(tile: Floats, network: Indices, width: int) -> None:
             tile[high, j] = b if a < b else a
 
 
-@kernel
+@long_kernel
 def weighted_sum(
-    table: Floats, recipe: Recipe, tile: Floats, network: Indices, weights: Floats, out: Floats
+    table: Floats,
+    recipe: Recipe,
+    begin: int,
+    end: int,
+    tile: Floats,
+    network: Indices,
+    weights: Floats,
+    out: Floats,
 ) -> bool:
     """Run the comparators of `network` on the last rows of the tile, then add them up in float64."""
     rows = tile[tile.shape[0] - weights.size :]
     total = np.empty(tile.shape[1])
     limit = float(np.finfo(tile.dtype).max)
-    for start in range(0, out.size, tile.shape[1]):
-        width = min(tile.shape[1], out.size - start)
+    for start in range(begin, end, tile.shape[1]):
+        width = min(tile.shape[1], end - start)
         if not _load(table, recipe, start, width, tile):
             return False
         _sort(rows, network, width)
@@ -103,16 +111,56 @@ def weighted_sum(
     return True
 
 
-@kernel
+@long_kernel
+def plain_sum(table: Floats, sources: Indices, begin: int, end: int, weights: Floats, out: Floats) -> bool:
+    """weighted_sum where no row needs making or sorting, straight from the table.
+
+    A value that is not finite spoils its column's sum, even with no weight.
+    """
+    total, limit, finite = np.empty(min(1024, end - begin)), float(np.finfo(out.dtype).max), True
+    for start in range(begin, end, total.size):
+        width = min(total.size, end - start)
+        for j in range(width):
+            total[j] = 0.0
+        for r in range(0, sources.size, 4):  # Four rows a pass; those past the end weigh nothing.
+            last = sources.size - 1
+            a, b, c, d = (
+                sources[r],
+                sources[min(r + 1, last)],
+                sources[min(r + 2, last)],
+                sources[min(r + 3, last)],
+            )
+            wa, wb = weights[r], weights[r + 1] if r < last else 0.0
+            wc, wd = weights[r + 2] if r + 1 < last else 0.0, weights[r + 3] if r + 2 < last else 0.0
+            for j in range(width):
+                at = np.uint64(start + j)
+                total[j] = (
+                    total[j] + wa * table[a, at] + wb * table[b, at] + wc * table[c, at] + wd * table[d, at]
+                )
+        for j in range(width):
+            finite &= abs(total[j]) < np.inf
+            out[np.uint64(start + j)] = _clip(total[j], limit)
+    return finite
+
+
+@long_kernel
 def mean_around_median(
-    table: Floats, recipe: Recipe, tile: Floats, network: Indices, count: int, kept: int, out: Floats
+    table: Floats,
+    recipe: Recipe,
+    begin: int,
+    end: int,
+    tile: Floats,
+    network: Indices,
+    count: int,
+    kept: int,
+    out: Floats,
 ) -> bool:
     """`network` sorts the last `count` rows, so the `kept` values nearest the median are neighbours."""
     rows, half = tile[tile.shape[0] - count :], tile.dtype.type(0.5)
     total, median, first = np.empty(tile.shape[1]), np.empty_like(tile[0]), np.empty(tile.shape[1], np.int32)
     limit, share = float(np.finfo(tile.dtype).max), 1 / kept
-    for start in range(0, out.size, tile.shape[1]):
-        width = min(tile.shape[1], out.size - start)
+    for start in range(begin, end, tile.shape[1]):
+        width = min(tile.shape[1], end - start)
         if not _load(table, recipe, start, width, tile):
             return False
         _sort(rows, network, width)
@@ -144,12 +192,14 @@ def _scaled_offset(value: float, centre: float, scale: float) -> float:
     return scale * (0.5 * value - 0.5 * centre)
 
 
-@kernel
-def offset_lengths(table: Floats, recipe: Recipe, tile: Floats, centre: Floats, out: Floats) -> bool:
+@long_kernel
+def offset_lengths(
+    table: Floats, recipe: Recipe, begin: int, end: int, tile: Floats, centre: Floats, out: Floats
+) -> bool:
     """The lengths of the last rows less `centre`, in the zeroed `out`, at any scale."""
     rows = tile[tile.shape[0] - out.size :]
-    for start in range(0, table.shape[1], tile.shape[1]):
-        width = min(tile.shape[1], table.shape[1] - start)
+    for start in range(begin, end, tile.shape[1]):
+        width = min(tile.shape[1], end - start)
         if not _load(table, recipe, start, width, tile):
             return False
         for r in range(out.size):
@@ -181,10 +231,12 @@ def _add_products(rows: Floats, width: int, out: Floats) -> None:
                 out[a + (place >> 2), b + (place & 3)] += sums[place]
 
 
-@kernel
+@long_kernel
 def centred_gram(
     table: Floats,
     recipe: Recipe,
+    begin: int,
+    end: int,
     tile: Floats,
     centred: Floats,
     network: Indices,
@@ -198,8 +250,8 @@ def centred_gram(
     """
     count = scales.size
     rows = tile[tile.shape[0] - count :]
-    for start in range(0, table.shape[1], tile.shape[1]):
-        width = min(tile.shape[1], table.shape[1] - start)
+    for start in range(begin, end, tile.shape[1]):
+        width = min(tile.shape[1], end - start)
         if not _load(table, recipe, start, width, tile):
             return False
         for r in range(count):

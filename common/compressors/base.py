@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from byzwire.common.arrays import DType, Floats
+from byzwire.common.arrays import Buffer, DType, Floats
 from byzwire.common.component import BadKeyError, Component
 from byzwire.common.errors import InputError
 from byzwire.common.wire.message import Message, Packed
@@ -49,7 +49,7 @@ class Compressor(Component):
         return message.data if isinstance(message, Packed) else message.values.tobytes()
 
     @abstractmethod
-    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+    def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         """The inverse of `encode`. Raises ProtocolError on bytes that `encode` cannot have written."""
 
     def longest(self, size: int, dtype: DType) -> int:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from byzwire.common import plugins
-from byzwire.common.arrays import DType, Floats
+from byzwire.common.arrays import Buffer, DType, Floats
 from byzwire.common.component import Plugin
 from byzwire.common.compressors.base import Compressor
 from byzwire.common.errors import InputError, ProtocolError, RunError
@@ -63,10 +63,12 @@ class CustomCompressor(Plugin, Compressor):
         except ProtocolError as error:
             raise RunError(f"{self.title} cannot decode what it encoded: {error}") from None
 
-    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+    def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         with plugins.blaming(self.name, ProtocolError):
             return Message(
-                plugins.as_vector(self._own.decode(data, size, generator(key)), size, dtype), None, CUSTOM
+                plugins.as_vector(self._own.decode(bytes(data), size, generator(key)), size, dtype),
+                None,
+                CUSTOM,
             )
 
     def longest(self, size: int, dtype: DType) -> int:

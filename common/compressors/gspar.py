@@ -9,7 +9,7 @@ import struct
 
 import numpy as np
 
-from byzwire.common.arrays import DType, Floats, Indices
+from byzwire.common.arrays import Buffer, DType, Floats, Indices
 from byzwire.common.compressors.base import Quantiser, Sparsifier
 from byzwire.common.compressors.sign import read_signs, write_signs
 from byzwire.common.compressors.top_k import largest
@@ -49,7 +49,7 @@ def _code(indices: Indices, size: int) -> bytes:
     return rice.encode(indices, size) if indices.size else b""
 
 
-def _indices(code: bytes, size: int, count: int) -> Indices:
+def _indices(code: Buffer, size: int, count: int) -> Indices:
     if not count and code:
         raise ProtocolError("a code of no indices")
     return rice.decode(code, size, count) if count else np.empty(0, np.int64)
@@ -79,7 +79,7 @@ class GSpar(Quantiser, Sparsifier):
         code = write_signs(vector[drawn]) + where + _code(indices.searchsorted(exact), indices.size)
         return np.concatenate((shared, vector[exact])), code + _COUNTS.pack(indices.size, count, len(where))
 
-    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+    def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         body, tail = data[: -_COUNTS.size], data[-_COUNTS.size :]
         kept, count, length = _COUNTS.unpack(tail) if len(tail) == _COUNTS.size else (0, 1, 0)
         signs_at = (count + 1) * dtype.itemsize

@@ -1,6 +1,6 @@
 """No compression."""
 
-from byzwire.common.arrays import DType, Floats
+from byzwire.common.arrays import Buffer, DType, Floats
 from byzwire.common.compressors.base import Compressor
 from byzwire.common.wire.message import Message, read_values
 from byzwire.proto.byzwire_pb2 import DENSE
@@ -18,5 +18,5 @@ class Identity(Compressor):
     def contract(self, vector: Floats, key: int) -> Message:
         return Message(vector)
 
-    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+    def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         return Message(read_values(data, size, dtype))

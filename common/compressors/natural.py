@@ -6,7 +6,7 @@ bits to the mantissa and dropping it does the rounding.
 
 import numpy as np
 
-from byzwire.common.arrays import Array, DType, Floats
+from byzwire.common.arrays import Array, Buffer, DType, Floats
 from byzwire.common.compressors.base import Quantiser
 from byzwire.common.jit import kernel
 from byzwire.common.streams import words
@@ -40,7 +40,7 @@ class Natural(Quantiser):
         _round(vector.view(kind), noise, info.nmant, codes)
         return np.ones(1, vector.dtype), bits.pack(codes, info.nexp + 1)
 
-    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+    def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         info, scale = np.finfo(dtype), read_values(data[: dtype.itemsize], 1, dtype)
         powers = bits.unpack(memoryview(data)[dtype.itemsize :], size, info.nexp + 1).astype(
             f"u{dtype.itemsize}"

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import Field
 
-from byzwire.common.arrays import DType, Floats
+from byzwire.common.arrays import Buffer, DType, Floats
 from byzwire.common.compressors.base import Quantiser
 from byzwire.common.errors import ProtocolError
 from byzwire.common.jit import kernel, reduction
@@ -77,7 +77,7 @@ class Qsgd(Quantiser):
         _round(vector, coarse_uniform(key, vector.size), self.levels, self.block, norms, codes)
         return norms, bits.pack(codes, self._width)
 
-    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+    def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         blocks, values = -(-size // self.block), np.empty(size, dtype)
         norms = read_values(data[: blocks * dtype.itemsize], blocks, dtype)
         codes = bits.unpack(memoryview(data)[norms.nbytes :], size, self._width)

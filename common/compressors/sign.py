@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from byzwire.common.arrays import Array, DType, Floats
+from byzwire.common.arrays import Array, Buffer, DType, Floats
 from byzwire.common.compressors.base import Compressor
 from byzwire.common.jit import kernel, reduction
 from byzwire.common.wire import bits
@@ -30,7 +30,7 @@ def write_signs(values: Floats) -> bytes:
     return np.packbits(values < 0, bitorder="little").tobytes()
 
 
-def read_signs(data: bytes | memoryview, count: int, magnitude: Floats) -> Floats:
+def read_signs(data: Buffer, count: int, magnitude: Floats) -> Floats:
     """`count` values, each plus or minus the one value in `magnitude`."""
     bits.require(data, count, 1)
     values = np.empty(count, magnitude.dtype)
@@ -50,7 +50,7 @@ class Sign(Compressor):
         mean, signs = np.array([_total_magnitude(vector) / vector.size], vector.dtype), write_signs(vector)
         return self.packed(mean, lambda mean: mean.tobytes() + signs, vector, key)
 
-    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+    def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         mean = read_values(data[: dtype.itemsize], 1, dtype)
         return Message(read_signs(memoryview(data)[dtype.itemsize :], size, mean), encoding=SIGN)
 

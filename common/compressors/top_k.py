@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from byzwire.common.arrays import Array, DType, Floats, Indices
+from byzwire.common.arrays import Array, Buffer, DType, Floats, Indices
 from byzwire.common.component import AnyCase
 from byzwire.common.compressors.base import Sparsifier
 from byzwire.common.jit import kernel
@@ -137,7 +137,7 @@ class TopK(Sparsifier):
         assert message.indices is not None
         return super().encode(message, size) + (b"" if self.values else rice.encode(message.indices, size))
 
-    def decode(self, data: bytes, size: int, dtype: DType, key: int) -> Message:
+    def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         end = self.k * (2 if self.values else dtype.itemsize)
         values = read_values(data[:end], self.k, _BFLOAT16_BITS if self.values else dtype)
         if self.values:

@@ -12,7 +12,7 @@ from numba.extending import overload
 
 from byzwire.common.arrays import Floats, Indices
 from byzwire.common.data.features import Features
-from byzwire.common.jit import kernel
+from byzwire.common.jit import kernel, long_kernel
 
 _VECTORISE = {"fastmath": {"reassoc", "contract", "nsz"}, "forceinline": True}
 
@@ -80,7 +80,7 @@ def _softmax_slope(scores: Floats, label: int, scored: bool) -> tuple[float, boo
     return (math.log(total) + deficit if scored else 0.0), best == label
 
 
-@kernel
+@long_kernel
 def mean_gradient(
     features: Features,
     labels: Indices,

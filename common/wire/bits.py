@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from byzwire.common.arrays import Buffer
 from byzwire.common.errors import ProtocolError
 from byzwire.common.jit import kernel
 
@@ -49,13 +50,13 @@ def pack(codes: Codes, width: int) -> bytes:
     return words.view(np.uint8)[:size].tobytes()
 
 
-def require(data: bytes | memoryview, count: int, width: int) -> None:
+def require(data: Buffer, count: int, width: int) -> None:
     """Refuse all but `count` codes and zeros up to the end of the last byte."""
     if len(data) != length(count, width) or (count and data[-1] >> ((count * width - 1) % 8 + 1)):
         raise ProtocolError(f"not {count} codes of {width} bits")
 
 
-def unpack(data: bytes | memoryview, count: int, width: int) -> Codes:
+def unpack(data: Buffer, count: int, width: int) -> Codes:
     require(data, count, width)
     words, codes = np.zeros(len(data) // 8 + 3, np.uint64), np.empty(-(-count // 4) * 4, np.uint16)
     words.view(np.uint8)[: len(data)] = np.frombuffer(data, np.uint8)

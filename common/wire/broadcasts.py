@@ -1,5 +1,6 @@
 """A Broadcast as frames, and back."""
 
+from byzwire.common.arrays import Buffer
 from byzwire.common.errors import ProtocolError
 from byzwire.common.methods.base import Broadcast, Context
 from byzwire.common.wire import frames
@@ -34,13 +35,13 @@ class Inbox:
         self._assembly: frames.Assembly[pb.Broadcast] | None = None
 
     def feed(self, frame: bytes) -> Broadcast | pb.Down | None:
-        down = frames.parse(pb.Down, frame)
+        data: Buffer | None
         if self._assembly:
-            head, data = self._assembly.head, self._assembly.add(down.chunk)
+            head, data = self._assembly.head, self._assembly.add(frame)
             if data is None:
                 return None
             self._assembly = None
-        elif down.HasField("broadcast"):
+        elif (down := frames.parse(pb.Down, frame)).HasField("broadcast"):
             head = down.broadcast
             if head.remaining:
                 self._assembly = frames.Assembly(head, longest(self._context))

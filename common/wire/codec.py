@@ -1,6 +1,6 @@
 """One direction of the link: a compressor, bound to the width, the precision and the random streams."""
 
-from byzwire.common.arrays import DType, Floats
+from byzwire.common.arrays import Buffer, DType, Floats
 from byzwire.common.compressors.base import Compressor
 from byzwire.common.errors import ProtocolError
 from byzwire.common.streams import Purpose, Streams
@@ -32,12 +32,13 @@ class Codec:
         """The compressor as it was published: Q(v) if it is unbiased, and otherwise C(v)."""
         return (self.estimate if self._compressor.unbiased else self.contract)(vector, worker, round)
 
-    def encode(self, message: Message) -> bytes:
+    def encode(self, message: Message) -> Buffer:
+        """It may be a view of the message's values."""
         if message.encoding == DENSE:
-            return message.values.tobytes()
+            return message.values.data.cast("B")
         return self._compressor.encode(message, self._size)
 
-    def decode(self, head: Reply | Broadcast, data: bytes, worker: int, *, dense: bool) -> Message:
+    def decode(self, head: Reply | Broadcast, data: Buffer, worker: int, *, dense: bool) -> Message:
         """Read a dense vector, or else one of this link's compressor. `data` may be anything at all."""
         if head.encoding != (DENSE if dense else self._compressor.ENCODING):
             raise ProtocolError("the wrong encoding")

@@ -2,8 +2,10 @@
 
 from typing import Generic, TypeVar
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
+from byzwire.common.arrays import Buffer
 from byzwire.common.errors import ProtocolError
 from byzwire.proto.byzwire_pb2 import Broadcast, Down, Reply, Up
 
@@ -22,33 +24,52 @@ def parse(kind: type[Envelope], frame: bytes) -> Envelope:
         raise ProtocolError("not a protobuf message") from None
 
 
-def split(envelope: Envelope, head: Reply | Broadcast, data: bytes) -> list[bytes]:
-    """The frames that carry `data`. `head` is the message inside `envelope`, and takes the first chunk."""
+def _chunk_start(length: int) -> bytes:
+    """How protobuf starts an Up or a Down that is a chunk of `length` bytes: field 3, and a varint."""
+    start = bytearray(b"\x1a")
+    while length > 127:
+        start.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*start, length])
+
+
+def split(envelope: Envelope, head: Reply | Broadcast, data: Buffer) -> list[bytes]:
+    """The frames that carry `data`. `head` is the message inside `envelope`, and takes the first chunk.
+
+    The later chunks are framed by hand, which copies them once where protobuf would three times.
+    """
     if len(data) <= CHUNK_BYTES:
-        head.data = data
+        head.data = bytes(data)
         return [envelope.SerializeToString()]
-    head.data = data[:CHUNK_BYTES]
-    head.remaining = len(data) - CHUNK_BYTES
-    frames = [envelope.SerializeToString()]
-    for start in range(CHUNK_BYTES, len(data), CHUNK_BYTES):
-        frames.append(type(envelope)(chunk=data[start : start + CHUNK_BYTES]).SerializeToString())
-    return frames
+    view = memoryview(data)
+    head.data, head.remaining = bytes(view[:CHUNK_BYTES]), len(data) - CHUNK_BYTES
+    chunks: list[Buffer] = [view[at : at + CHUNK_BYTES] for at in range(CHUNK_BYTES, len(data), CHUNK_BYTES)]
+    return [envelope.SerializeToString(), *(b"".join((_chunk_start(len(chunk)), chunk)) for chunk in chunks)]
 
 
 class Assembly(Generic[Head]):
     """A long vector whose chunks are still arriving. Every chunk but the last must be full."""
 
     def __init__(self, head: Head, limit: int) -> None:
-        self.head: Head = head
-        self._parts = [head.data]
-        self._remaining = head.remaining
-        if len(self._parts[0]) != CHUNK_BYTES or CHUNK_BYTES + self._remaining > limit:
+        first, self._filled = head.data, CHUNK_BYTES
+        if len(first) != CHUNK_BYTES or CHUNK_BYTES + head.remaining > limit:
             raise ProtocolError("a chunked vector of the wrong length")
+        self.head: Head = head
+        self._data = np.empty(
+            CHUNK_BYTES + head.remaining, np.uint8
+        ).data  # It takes memory only as it fills.
+        self._data[:CHUNK_BYTES] = first
 
-    def add(self, chunk: bytes) -> bytes | None:
-        """Take the next chunk, and return the whole vector's bytes if it was the last."""
-        if len(chunk) != min(CHUNK_BYTES, self._remaining):
+    def add(self, frame: bytes) -> memoryview | None:
+        """Take the next frame, and return the whole vector's bytes if it was the last."""
+        length = min(CHUNK_BYTES, len(self._data) - self._filled)
+        start = _chunk_start(length)
+        plain = len(frame) == len(start) + length and frame.startswith(start)
+        chunk = (
+            memoryview(frame)[len(start) :] if plain else parse(Up, frame).chunk
+        )  # The same field in Down.
+        if len(chunk) != length:
             raise ProtocolError("a chunk of the wrong length")
-        self._parts.append(chunk)
-        self._remaining -= len(chunk)
-        return None if self._remaining else b"".join(self._parts)
+        self._data[self._filled : self._filled + length] = chunk
+        self._filled += length
+        return self._data.toreadonly() if self._filled == len(self._data) else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from byzwire.common.arrays import DType, Floats, Indices
+from byzwire.common.arrays import Buffer, DType, Floats, Indices
 from byzwire.common.errors import ProtocolError
 from byzwire.common.jit import kernel
 from byzwire.proto.byzwire_pb2 import DENSE, Encoding
@@ -117,7 +117,7 @@ class Packed(Message):
         return self._repack(floats)
 
 
-def read_values(data: bytes, count: int, dtype: DType) -> Floats:
+def read_values(data: Buffer, count: int, dtype: DType) -> Floats:
     """A read-only view of `data`, which must hold exactly `count` values."""
     if len(data) != count * dtype.itemsize:
         raise ProtocolError(f"{len(data)} bytes of values instead of {count * dtype.itemsize}")

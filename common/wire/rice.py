@@ -10,7 +10,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from byzwire.common.arrays import Indices
+from byzwire.common.arrays import Buffer, Indices
 from byzwire.common.errors import ProtocolError
 from byzwire.common.jit import kernel
 
@@ -91,7 +91,7 @@ def encode(indices: Indices, size: int) -> bytes:
     return code[:length].tobytes()
 
 
-def decode(code: bytes, size: int, count: int) -> Indices:
+def decode(code: Buffer, size: int, count: int) -> Indices:
     width, limit = _layout(size, count)
     out = np.empty(count, np.int64)
     # The limit on the length also keeps the sums of gaps far from overflow.

@@ -1,4 +1,5 @@
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 from byzwire import InputError, aggregate
+from byzwire.common import cores
 from byzwire.common.aggregation import LINKS
 from byzwire.common.aggregation.chain import Chain
 from support import twins
@@ -191,6 +193,18 @@ def test_a_short_last_bucket_is_divided_by_its_own_length():
     rows = table("plain", 11, 4, float)
     result = aggregate(rows, [{"name": "bucketing", "size": 3}, "mean"], 0)
     np.testing.assert_allclose(result, buckets(rows, 3).mean(axis=0))
+
+
+@pytest.mark.parametrize("chain", ["mean", "nnm trimmed-mean", "arc geometric-median", "meamed"])
+def test_the_number_of_cores_changes_no_bit(chain, monkeypatch):
+    rows, results = table("plain", 16, 300_007, np.float32), []
+    for threads in (1, 3):
+        with ThreadPoolExecutor(threads) as pool:
+            monkeypatch.setattr(cores, "_pool", lambda pool=pool: pool)
+            results.append(aggregate(rows, chain.split(), F))
+    monkeypatch.setattr(cores, "_MOST_BLOCKS", 1)
+    np.testing.assert_array_equal(*results)
+    np.testing.assert_allclose(results[0], aggregate(rows, chain.split(), F), atol=1e-6)
 
 
 def test_no_temporary_is_the_size_of_the_table():

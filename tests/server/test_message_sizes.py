@@ -1,7 +1,10 @@
 import math
 
+import numpy as np
 import pytest
 
+from byzwire.common.wire import frames
+from byzwire.proto.byzwire_pb2 import Down, Up
 from support.experiments import quadratic
 from support.rig import rig_of
 
@@ -30,3 +33,14 @@ def test_a_top_k_message_adds_little_more_than_the_entropy_of_its_indices(dim, k
     size, chunks = replies("byz-ef21", dim, k)
     entropy = (math.lgamma(dim + 1) - math.lgamma(k + 1) - math.lgamma(dim - k + 1)) / math.log(2)
     assert 4 * k < size <= 4 * k + 24 * chunks + 1.15 * entropy / 8
+
+
+@pytest.mark.parametrize("extra", [1, 127, 128, 20_000, frames.CHUNK_BYTES + 5])
+def test_chunks_are_the_bytes_that_protobuf_writes_and_any_encoding_of_them_is_read(extra):
+    data, up = np.random.default_rng(0).bytes(frames.CHUNK_BYTES + extra), Up()
+    head, *rest = frames.split(up, up.reply, data)
+    chunks = [Down.FromString(frame).chunk for frame in rest]
+    assert rest == [Up(chunk=chunk).SerializeToString() for chunk in chunks]
+    for unknown_field in (b"", b"\x78\x01"):
+        assembly = frames.Assembly(Up.FromString(head).reply, len(data))
+        assert [assembly.add(unknown_field + frame) for frame in rest][-1] == data

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import sys
+import threading
 from contextlib import AsyncExitStack, suppress
 
 import grpc
@@ -14,8 +15,9 @@ from byzwire.common.aggregation import LINKS
 from byzwire.common.aggregation.chain import Chain
 from byzwire.common.wire.transport import Timing
 from byzwire.proto.byzwire_pb2 import Down, Up
-from byzwire.server import service
+from byzwire.server import evaluator, service
 from byzwire.server.admission import Gate
+from byzwire.server.folder import read_history
 from byzwire.server.network import Server, adaptive_grace
 from byzwire.worker.attacks import ATTACKS
 from byzwire.worker.client import Client, Route
@@ -300,3 +302,28 @@ async def test_proxy_variables_do_not_capture_the_workers(blobs, monkeypatch):
         monkeypatch.setenv("grpc_proxy", f"http://{trap.address}")
         cluster.start(range(7))
         assert (await cluster.done)["status"] == "finished" and trap.up == 0
+
+
+async def test_rounds_go_on_during_a_slow_evaluation_whose_row_keeps_its_own_round(blobs, monkeypatch):
+    monkeypatch.setattr(evaluator, "_SECONDS_WORTH_A_THREAD", 0)
+    table, release = small(blobs, eval_every=20), threading.Event()
+    async with cluster_of(table) as cluster:
+        task, evaluate = cluster.training.experiment.task, cluster.training.experiment.task.evaluate
+
+        def held_up(x):
+            assert cluster.rounds.round == 0 or release.wait(60)
+            return evaluate(x)
+
+        def watch(training):
+            if training.rounds.round == 25:
+                release.set()
+            seen[training.rounds.round] = training.scores["loss"]
+
+        seen, task.evaluate, cluster.training._watcher = {}, held_up, watch
+        cluster.start(range(7))
+        await cluster.done
+        history = read_history(cluster.training._folder.path)
+    assert seen[24] == seen[0]
+    expected = byzwire.run(table, simulate=True).history
+    for key in ("round", "loss", "message_bytes_up"):
+        assert [row[key] for row in history[1:]] == [row[key] for row in expected[1:]]

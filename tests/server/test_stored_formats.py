@@ -3,9 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 import byzwire
 from byzwire.common.settings.files import read_toml
+from support import twins
 from support.processes import summary_in
 
 
@@ -19,3 +21,12 @@ def test_a_stored_run_resumes_and_its_model_loads(stored, tmp_path, caplog):
 
     table["model"]["init"] = stored / "model.safetensors"
     assert byzwire.run(table, simulate=True).history[0]["loss"] == pytest.approx(summary_in(stored)["loss"])
+
+
+def test_a_stored_classifier_predicts_as_it_scored():
+    folder = Path(__file__).with_name("stored") / "format-1-digits"
+    images, labels = load_digits(return_X_y=True)
+    held = twins.permutation(twins.key(0, twins.HOLDOUT), 1797)[:359]
+    assert (byzwire.load(folder).predict(images[held]) == labels[held]).mean() == summary_in(folder)[
+        "test_accuracy"
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from byzwire.common.arrays import Floats
+from byzwire.common.arrays import Buffer, Floats
 from byzwire.common.component import Component
 from byzwire.common.methods.base import Broadcast, WorkerHalf
 from byzwire.common.models.base import Loss
@@ -65,7 +65,7 @@ class Attack(Component):
     def message(self, turn: Turn) -> Message:
         return turn.honest()
 
-    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+    def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         """`up` is the reply without its `data`, which is the encoded message."""
         return frames.split(up, up.reply, data)
 

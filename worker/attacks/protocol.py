@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from byzwire.common.arrays import Buffer
 from byzwire.common.component import AnyCase
 from byzwire.common.settings.schema import Settings
 from byzwire.common.wire.message import Message
@@ -54,7 +55,7 @@ class Malformed(Attack):
 
     name: str = "malformed"
 
-    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+    def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         if _behaves(turn):
             return super().frames(turn, up, data)
         match turn.choose(7):
@@ -65,7 +66,7 @@ class Malformed(Attack):
             case 2:
                 data = data[:-1]
             case 3:
-                data += data[:4]
+                data = b"".join((data, data[:4]))
             case 4:
                 data = b""
             case 5:
@@ -80,7 +81,7 @@ class Replay(Attack):
 
     name: str = "replay"
 
-    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+    def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         if up.reply.round and not _behaves(turn):
             up.reply.round -= 1
         return super().frames(turn, up, data)
@@ -94,7 +95,7 @@ class Stall(Attack):
         Annotated[float, Field(ge=0, le=1e7)] | Literal["forever", "just-in-time"], AnyCase
     ] = "forever"
 
-    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+    def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         return () if self.seconds == "forever" and up.reply.round else super().frames(turn, up, data)
 
     def delay(self, settings: Settings) -> float:
@@ -109,5 +110,5 @@ class Flood(Attack):
     name: str = "flood"
     copies: int = Field(default=1000, ge=2, le=10**9)
 
-    def frames(self, turn: Turn, up: Up, data: bytes) -> Iterable[bytes]:
+    def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         return chain.from_iterable(repeat(list(super().frames(turn, up, data)), self.copies))

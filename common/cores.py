@@ -1,0 +1,38 @@
+"""Spreading the columns of a large table over the cores.
+
+The blocks depend on the table's shape alone, and their results come in order. So no bit of a result
+depends on the number of cores.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+_MOST_BLOCKS = 16
+_BLOCK_VALUES = 1 << 19
+
+
+def available() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(available(), _MOST_BLOCKS), "byzwire")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # The child has none of its threads.
+
+
+def by_blocks(work: Callable[[int, int], Result], rows: int, columns: int, unit: int) -> Iterable[Result]:
+    """work(first, end) for ranges of columns, which are cut at multiples of `unit`."""
+    blocks = min(rows * columns // _BLOCK_VALUES, columns // unit, _MOST_BLOCKS)
+    if blocks < 2:
+        return (work(0, columns),)
+    blocks = 1 << blocks.bit_length() - 1  # Which most numbers of cores share evenly.
+    cuts = [columns // unit * block // blocks * unit for block in range(blocks)]
+    return _pool().map(work, cuts, [*cuts[1:], columns])
