@@ -1,4 +1,4 @@
-"""Draw the README's figure: the Fashion-MNIST example under attack, with and without each of its two ideas."""
+"""Draw the README's figure: the Fashion-MNIST example with and without compression and defence."""
 
 import tomllib
 from concurrent.futures import ProcessPoolExecutor
