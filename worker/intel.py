@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numba.typed import List
 
 from byzwire.common.arrays import Array, Floats, prefixed
 from byzwire.common.jit import kernel
@@ -13,29 +15,39 @@ from byzwire.common.methods.base import Broadcast, WorkerHalf
 Value = TypeVar("Value")
 
 
+_COLUMNS = 1024
+
+
 @kernel
-def _add_offset(row: Floats, first: Floats, total: Floats, squares: Floats) -> None:
+def _find_moments(rows: Sequence[Floats], mean: Floats, deviation: Floats) -> None:
     """Sums of offsets from one of the rows do not cancel, and rows that agree give exactly 0."""
-    for j in range(row.size):
-        offset = np.float64(row[j]) - first[j]
-        total[j] += offset
-        squares[j] += offset * offset
+    count = len(rows)
+    for start in range(0, mean.size, _COLUMNS):
+        span = slice(start, start + _COLUMNS)
+        first, total, squares = rows[0][span], mean[span], deviation[span]
+        for j in range(first.size):
+            total[j] = squares[j] = 0.0
+        for place in range(1, count):
+            row = rows[place][span]
+            for j in range(first.size):
+                offset = np.float64(row[j]) - first[j]
+                total[j] += offset
+                squares[j] += offset * offset
+        for j in range(first.size):
+            shift = total[j] / count
+            squares[j] = math.sqrt(max(squares[j] - shift * total[j], 0.0) / max(1, count - 1))
+            total[j] = first[j] + shift
 
 
 @kernel
-def _finish_moments(first: Floats, count: int, total: Floats, squares: Floats) -> None:
-    for j in range(first.size):
-        shift = total[j] / count
-        squares[j] = math.sqrt(max(squares[j] - shift * total[j], 0.0) / max(1, count - 1))
-        total[j] = first[j] + shift
+def _list_of(row: Floats) -> Any:
+    """numba's own kind of list. Made in compiled code, it needs no compiling of its own in each process."""
+    return List([row])
 
 
-def _moments(rows: Sequence[Floats]) -> tuple[Floats, Floats]:
-    mean, deviation = np.zeros(rows[0].size), np.zeros(rows[0].size)
-    for row in rows[1:]:
-        _add_offset(row, rows[0], mean, deviation)
-    _finish_moments(rows[0], len(rows), mean, deviation)
-    return mean, deviation
+@kernel
+def _append(rows: Any, row: Floats) -> None:
+    rows.append(row)
 
 
 class Intel:
@@ -49,6 +61,14 @@ class Intel:
     def rows(self) -> list[Floats]:
         """The honest rows once they have answered."""
         return [half.g for half in self._halves]
+
+    @cached_property
+    def _listed(self) -> Any:
+        """A half changes its g in place, so this stays true."""
+        listed = _list_of(self.rows[0])
+        for row in self.rows[1:]:
+            _append(listed, row)
+        return listed
 
     def once(self, round: int, question: object, answer: Callable[[], Value]) -> Value:
         if self._known[0] != round:
@@ -65,7 +85,12 @@ class Intel:
 
     def moments(self, round: int) -> tuple[Floats, Floats]:
         """The mean and sample standard deviation, in float64, of the honest rows once they answer."""
-        return self.once(round, "moments", lambda: _moments(self.rows))
+        return self.once(round, "moments", self._moments)
+
+    def _moments(self) -> tuple[Floats, Floats]:
+        mean, deviation = np.empty((2, self._halves[0].g.size))
+        _find_moments(self._listed, mean, deviation)
+        return mean, deviation
 
 
 class Shadow(Intel):
@@ -77,7 +102,7 @@ class Shadow(Intel):
     def __init__(self, halves: Sequence[WorkerHalf]) -> None:
         super().__init__(halves)
         self._round = np.full(1, -1)
-        _moments([half.g[:1] for half in halves])  # Compiles now, before any deadline runs.
+        self._moments()  # Compiles now, before any deadline runs.
 
     def observe(self, broadcast: Broadcast, *, answered: bool) -> None:
         ahead = broadcast.round - int(self._round[0])

@@ -20,6 +20,7 @@ from byzwire.common.compressors.identity import Identity
 from byzwire.common.methods.schedules import SCHEDULES, Schedule
 from byzwire.common.models.base import Loss
 from byzwire.common.streams import Purpose, Streams
+from byzwire.common.vector_math import subtract_multiple
 from byzwire.common.wire.codec import Codec
 from byzwire.common.wire.message import Message
 
@@ -54,7 +55,7 @@ class Context:
         step = self.step * self.schedule(round) if self.schedule else self.step
         if self.weight_decay:
             x *= 1 - step * self.weight_decay
-        x -= step * direction
+        subtract_multiple(x, step, direction)
 
 
 class Method(Component):

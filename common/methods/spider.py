@@ -17,6 +17,7 @@ from byzwire.common.methods.base import AnyCompressor, Broadcast, Context, Metho
 from byzwire.common.methods.variance_reduction import HEADS, TAILS, DifferenceWorker
 from byzwire.common.models.base import Loss
 from byzwire.common.streams import Purpose, Streams, normal
+from byzwire.common.vector_math import squared_norm
 from byzwire.common.wire.message import Message
 
 PROBE = 2
@@ -25,7 +26,7 @@ _GROWTH = 4.0  # Of |y - x|, which shows negative curvature.
 
 
 def _norm(vector: Floats) -> float:
-    return math.sqrt(np.square(vector, dtype=float).sum())
+    return math.sqrt(squared_norm(vector))
 
 
 class Spider(Method):

@@ -17,6 +17,7 @@ from byzwire.common.models.linear_kernels import mean_gradient
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.models.supervised import Measurement, SupervisedTask
 from byzwire.common.streams import subset, uniform
+from byzwire.common.vector_math import squared_norm
 
 _POWER_ITERATIONS = 20
 _CURVATURE_ROWS = 20_000
@@ -129,13 +130,13 @@ class LinearTask(SupervisedTask):
         train, rows = self._sample(_CURVATURE_ROWS)
         no_labels = np.full_like(train.labels, -1)
         direction = uniform(0, self.dim // self._outputs).astype(self._dtype)
-        largest = math.sqrt(np.square(direction, dtype=float).sum())
+        largest = math.sqrt(squared_norm(direction))
         for _ in range(_POWER_ITERATIONS):
             if not 0 < largest < np.finfo(self._dtype).max:
                 break
             direction /= largest
             mean_gradient(train.features, no_labels, rows, direction, 1, self.data.width, False, direction)
-            largest = math.sqrt(np.square(direction, dtype=float).sum())
+            largest = math.sqrt(squared_norm(direction))
         return largest * (0.25 if self._outputs == 1 else 0.5)
 
     def tensors(self, x: Floats) -> Mapping[str, Array]:

@@ -21,6 +21,7 @@ from byzwire.common.models.penalty import Penalty
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.models.supervised import Measurement, RandomLoss, SupervisedTask
 from byzwire.common.streams import generator
+from byzwire.common.vector_math import squared_norm
 
 
 @dataclass
@@ -116,7 +117,7 @@ class SyntheticTask(_UserTask):
         gradient = sum((self.gradient_of(x, batch) for batch in batches), np.zeros(self.dim)) / self._honest
         self.penalty.add_gradient(x, gradient)
         loss = sum(self.loss_of(x, batch) for batch in batches) / self._honest + self.penalty.value(x)
-        return Scores(loss, float(np.square(gradient).sum()) if self.has_gradient else None)
+        return Scores(loss, squared_norm(gradient) if self.has_gradient else None)
 
 
 class SyntheticLoss(Loss):

@@ -15,6 +15,7 @@ from byzwire.common.data.dataset import Dataset
 from byzwire.common.jit import kernel, reduction
 from byzwire.common.models.base import Loss, Model, Regularizer, Scores, Task
 from byzwire.common.streams import uniform
+from byzwire.common.vector_math import squared_norm
 
 
 @kernel
@@ -55,7 +56,9 @@ class QuadraticTask(Task):
 
     @cached_property
     def _draws(self) -> Floats:
-        return (2 * uniform(self._key, self.dim) - 1).astype(self._dtype)
+        draws = uniform(self._key, self.dim)
+        draws -= 0.5
+        return np.multiply(draws, 2, out=np.empty(self.dim, self._dtype), casting="same_kind")
 
     def gradient(self, x: Floats, target: float) -> Floats:
         gradient = np.empty(self.dim, self._dtype)
@@ -71,7 +74,7 @@ class QuadraticTask(Task):
 
     def evaluate(self, x: Floats) -> Scores:
         loss = self.value(x, 1.0, float(self._targets.var()))
-        return Scores(loss, float(np.square(self.gradient(x, 1.0), dtype=float).sum()))
+        return Scores(loss, squared_norm(self.gradient(x, 1.0)))
 
     def smoothness(self) -> float:
         return 1 + self._penalty.strength

@@ -13,6 +13,7 @@ from byzwire.common.data.dataset import Dataset, Examples
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Loss, Scores, Task
 from byzwire.common.models.penalty import Penalty
+from byzwire.common.vector_math import squared_norm
 
 Measurement = tuple[Floats, float, float | None]  # The gradient, the loss and the accuracy.
 
@@ -107,6 +108,6 @@ class SupervisedTask(Task):
         return replace(
             scores,
             loss=loss / len(shards) + self.penalty.value(weights),
-            grad_norm_sq=float(np.square(gradient / len(shards)).sum()) if self.has_gradient else None,
+            grad_norm_sq=squared_norm(gradient) / len(shards) ** 2 if self.has_gradient else None,
             train_accuracy=None if accuracy is None else correct / sum(shard.rows.size for shard in shards),
         )

@@ -1,5 +1,6 @@
 """Attacks that know the honest workers' new rows, with their mean mu and their standard deviation sigma."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -13,8 +14,10 @@ from byzwire.common.aggregation.rows import Rows
 from byzwire.common.arrays import Floats
 from byzwire.common.component import AnyCase, Plugin, settled
 from byzwire.common.errors import InputError
+from byzwire.common.jit import reduction
 from byzwire.common.settings.schema import Settings
 from byzwire.common.streams import Purpose, Streams, generator
+from byzwire.common.vector_math import squared_norm
 from byzwire.common.wire.message import Message
 from byzwire.worker.attacks.base import Attack, Turn
 from byzwire.worker.intel import Intel
@@ -56,7 +59,7 @@ class Directed(Omniscient):
             if not np.isfinite(table[-1]).all():
                 return -1.0
             result = chain(table, np.arange(len(table)), settled(settings.defense.tolerate), guess, round)
-            return float(np.hypot.reduce(result - mu, initial=0))
+            return squared_norm(result - mu)
 
         finite = all(np.isfinite(row).all() for row in honest)
         return self.aim(mu, sigma, _most_harmful(harm) if finite else 0.0)
@@ -107,6 +110,14 @@ class Mimic(Omniscient):
         return intel.rows[self.worker]
 
 
+@reduction
+def _offset_along(row: Floats, mu: Floats, sigma: Floats) -> float:
+    total = 0.0
+    for j in range(row.size):
+        total += (row[j] - mu[j]) * sigma[j]
+    return total
+
+
 class MinMax(Omniscient):
     """Shejwalkar and Houmansadr (2021): mu - gamma sigma, no farther from an honest row than they are apart.
 
@@ -123,13 +134,13 @@ class MinMax(Omniscient):
 
     def goal(self, intel: Intel, settings: Settings, round: int) -> Floats:
         mu, sigma = intel.moments(round)
-        length = float(np.sqrt(np.square(sigma).sum()))
+        length = math.sqrt(squared_norm(sigma))
         if not 0 < length < np.inf:
             return mu
         table = np.array(intel.rows)
         distances = Rows.of(table, np.arange(len(table))).distances()
         distances *= 2 * (len(table) - 1) * len(table) / distances.sum()  # Now in units of |sigma|^2.
-        along = np.array([((row - mu) * sigma).sum() for row in table]) / length**2
+        along = np.array([_offset_along(row, mu, sigma) for row in table]) / length**2
         return mu - self.reach(distances, along) * sigma
 
 
