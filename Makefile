@@ -3,6 +3,7 @@ BIN := .venv/bin
 
 # The editable install is a tree of links, so it is made again whenever the list of source files changes.
 SOURCES := $(shell find app common docker/grafana docker/prometheus proto server worker -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+RUNNABLE := .venv/runnable-$(SOURCES)
 INSTALLED := .venv/installed-$(SOURCES)
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto/byzwire.proto
 
@@ -10,13 +11,22 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+define install
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]' --config-settings editable_mode=strict
-	rm -f .venv/installed-*
+	$(BIN)/pip install -q -c constraints.txt -e '.$(1)' --config-settings editable_mode=strict
+	rm -f .venv/installed-* .venv/runnable-*
+endef
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(call install,[dev])
+	touch $@ $(RUNNABLE)
+
+# Without the development tools and PyTorch, which the demo does not need.
+$(RUNNABLE): pyproject.toml constraints.txt
+	$(call install,)
 	touch $@
 
-demo: install
+demo: $(RUNNABLE)
 	$(BIN)/byzwire run
 
 test: install

@@ -86,9 +86,9 @@ class PgdNes(Attack):
 
     name: str = "pgd-nes"
     pairs: int = Field(default=25, ge=1, le=100_000)
-    sigma: float = Field(default=0.005, gt=0)
+    sigma: float = Field(default=0.05, gt=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
-    step: float = Field(default=0.05, gt=0)
+    step: float = Field(default=0.5, gt=0)
     plateau: int = Field(default=20, ge=1)
 
     def attack(self, region: Region) -> Search:
@@ -110,9 +110,9 @@ class Zoo(Attack):
     """Chen et al. (2017): central differences on random coordinates, each with an Adam of its own."""
 
     name: str = "zoo"
-    coordinates: int = Field(default=128, ge=1, le=100_000)
-    mu: float = Field(default=0.005, gt=0)
-    step: float = Field(default=0.05, gt=0)
+    coordinates: int = Field(default=64, ge=1, le=100_000)
+    mu: float = Field(default=0.05, gt=0)
+    step: float = Field(default=2.0, gt=0)
 
     def attack(self, region: Region) -> Search:
         z, size = region.origin, min(self.coordinates, region.low.size)
@@ -134,9 +134,9 @@ class Nattack(Attack):
     """Li et al. (2019): move the mean of a distribution of candidates toward those of low loss."""
 
     name: str = "nattack"
-    batch: int = Field(default=100, ge=2, le=100_000)
-    sigma: float = Field(default=0.3, gt=0)
-    step: float = Field(default=0.1, gt=0)
+    batch: int = Field(default=20, ge=2, le=100_000)
+    sigma: float = Field(default=1.0, gt=0)
+    step: float = Field(default=3.0, gt=0)
 
     def attack(self, region: Region) -> Search:
         theta = region.origin
@@ -161,7 +161,7 @@ class Evolutionary(Attack):
 
     name: str = "evolutionary"
     share: float = Field(default=0.05, gt=0, le=1)
-    sigma: float = Field(default=0.01, gt=0)
+    sigma: float = Field(default=0.03, gt=0)
     period: int = Field(default=30, ge=1)
 
     def attack(self, region: Region) -> Search:
