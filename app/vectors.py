@@ -1,9 +1,7 @@
 """The aggregation rules and Top-K as plain functions on arrays."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from operator import index
-from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,9 @@ from byzwire.common.settings.schema import DEFAULT_CHAIN, Defense
 from byzwire.common.streams import Streams
 
 LinkName = str | Mapping[str, Any]
+
+_KNOWN: dict[str, tuple[Chain, int]] = {}
+_MOST_KNOWN = 256
 
 
 def aggregate(
@@ -38,15 +39,13 @@ def aggregate(
     if not 0 <= index(seed) < 2**63:
         raise InputError(f"seed: expected 0 to 2**63 - 1, not {seed}")
     count, secret = len(table), Streams.from_seed(index(seed))
-    names = (chain,) if isinstance(chain, str) else tuple(chain) if isinstance(chain, list | tuple) else None
-    if (
-        names
-        and all(isinstance(name, str) and ":" not in name for name in names)
-        and type(tolerate) in (int, NoneType)
-    ):
-        links, tolerate = _known_chain(names, tolerate, count)
-    else:
+    text = repr((chain, tolerate, count))  # On a small table, reading the names takes longer than the rule.
+    if text not in _KNOWN:
         links, tolerate = _chain(chain, tolerate, count)
+        if links.built_in and len(_KNOWN) < _MOST_KNOWN:
+            _KNOWN[text] = links, tolerate
+    else:
+        links, tolerate = _KNOWN[text]
     try:
         return links(table, np.arange(count), tolerate, secret, 0)
     except NotFiniteError:
@@ -62,11 +61,6 @@ def _chain(names: LinkName | Sequence[LinkName], tolerate: int | None, count: in
     chain = Chain(defense.chain)
     chain.require(count, tolerate := defense.tolerance(chain, count))
     return chain, tolerate
-
-
-_known_chain = lru_cache(maxsize=64)(
-    _chain
-)  # On a small table, reading the names takes longer than the rule.
 
 
 def top_k(vector: ArrayLike, k: int) -> tuple[Indices, Floats]:

@@ -78,12 +78,14 @@ def peer_ms(chain, rows, f):
     )
     if chain == "median":
         forms += [partial(sorted_median, rows), partial(torch.median, torch.from_numpy(rows), 0)]
-    return min(map(best_ms, forms))
+    return min(best_ms(form, warm=False) for form in forms)
 
 
 def compare(chain, rows):
     f = min(3, len(rows) // 5) if chain in ("mda", "smea") else len(rows) // 5
-    ours, theirs = best_ms(partial(byzwire.aggregate, rows, chain.split(), f)), peer_ms(chain, rows, f)
+    # Like ByzFL's, and like every round but the first, centered clipping is given its centre.
+    names = {"name": chain, "start": "zero"} if chain == "centered-clipping" else chain.split()
+    ours, theirs = best_ms(partial(byzwire.aggregate, rows, names, f)), peer_ms(chain, rows, f)
     return f"{ours:.3g}" + (f" ({theirs / ours:.1f}x)" if theirs else "")
 
 

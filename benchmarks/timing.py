@@ -10,10 +10,12 @@ PEERS = os.environ.get("PEERS_PYTHON")
 QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
 
-def best_ms(work):
-    """The least of two calls, or four if they are quick, or all that fit in a tenth of a second."""
+def best_ms(work, *, warm=True):
+    """The least of four calls, or of all that fit in a tenth of a second. Slow work gets two calls, or if it
+    has nothing to `warm` up, one.
+    """
     timings = []
-    while sum(timings[1:]) < 0.1 or (len(timings) < 4 and min(timings) < 0.3):
+    while len(timings) <= warm or sum(timings) < 0.1 or (len(timings) < 4 and min(timings) < 0.3):
         start = time.perf_counter()
         work()
         timings.append(time.perf_counter() - start)

@@ -1,5 +1,6 @@
 """The stages and the rule that shorten long rows."""
 
+import statistics
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,10 +10,24 @@ from byzwire.common.aggregation.base import Rule, Stage
 from byzwire.common.aggregation.rows import Rows
 from byzwire.common.arrays import Floats
 from byzwire.common.component import AnyCase
+from byzwire.common.jit import kernel
 
 
+@kernel
 def _factors(lengths: Floats, longest: float) -> Floats:
-    return np.asarray(np.divide(longest, lengths, out=np.ones(lengths.size), where=lengths > longest))
+    factors = np.ones(lengths.size)
+    for i in range(lengths.size):
+        if lengths[i] > longest:
+            factors[i] = longest / lengths[i]
+    return factors
+
+
+@kernel
+def _add_share(total: Floats, share: float, centre: Floats) -> None:
+    """The sum is a weighted mean of finite values, so only rounding can overflow, and that is clipped."""
+    limit = np.finfo(total.dtype).max
+    for j in range(total.size):
+        total[j] = max(min(total[j] + total.dtype.type(share) * centre[j], limit), -limit)
 
 
 class Clip(Stage):
@@ -47,15 +62,15 @@ class CenteredClipping(Rule):
     start: Annotated[Literal["median", "zero"], AnyCase] = "median"
 
     def __call__(self, rows: Rows, faulty: int) -> Floats:
-        zero = np.zeros_like(rows.table[0])
-        return self.after(rows.median() if self.start == "median" else zero, rows, faulty)
+        start = rows.median() if self.start == "median" else np.zeros(rows.table.shape[1], rows.table.dtype)
+        return self.after(start, rows, faulty)
 
     def after(self, previous: Floats, rows: Rows, faulty: int) -> Floats:
-        centre = previous
         for _ in range(self.iterations):
-            lengths = rows.lengths(centre)
-            weights = _factors(lengths, self.tau or np.median(lengths / 2) * 2) / rows.count
-            limit = np.finfo(centre.dtype).max
-            with np.errstate(over="ignore"):  # Only by rounding.
-                centre = (rows.weighted_sum(weights) + float(1 - weights.sum()) * centre).clip(-limit, limit)
-        return centre
+            lengths = rows.lengths(previous)
+            tau = self.tau or statistics.median((lengths / 2).tolist()) * 2
+            weights = _factors(lengths, tau) / rows.count
+            moved = rows.weighted_sum(weights)
+            _add_share(moved, 1 - weights.sum(), previous)
+            previous = moved
+        return previous

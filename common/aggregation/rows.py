@@ -1,8 +1,8 @@
 """The rows that a stage or a rule works on: some of the table's, or means of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from byzwire.common import cores
 from byzwire.common.aggregation import tiles
 from byzwire.common.aggregation.network import band_network, sorting_network
-from byzwire.common.arrays import Array, DType, Floats, Indices
+from byzwire.common.arrays import DType, Floats, Indices
 from byzwire.common.cores import Result
+from byzwire.common.jit import kernel
 
 _TILE_COLUMNS = 768
 _LINE_BYTES = 64
@@ -29,9 +30,20 @@ def _require(finite: bool) -> None:
         raise NotFiniteError
 
 
-@lru_cache(maxsize=8)
-def _upper_triangle(count: int) -> Array:
-    return np.triu(np.ones((count, count), bool))
+@kernel
+def distances_from(gram: Floats) -> Floats:
+    """The squared distances between rows that have these inner products."""
+    out = np.empty(gram.shape)
+    for i in range(len(gram)):
+        for j in range(len(gram)):
+            out[i, j] = max(gram[i, i] + gram[j, j] - 2 * gram[i, j], 0.0)
+    return out
+
+
+@kernel
+def _add(total: Floats, part: Floats) -> Floats:
+    """Without NumPy's warning on an overflow, after which `gram` scales the rows and asks again."""
+    return total + part
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +71,10 @@ class Rows:
         return Rows(self.table, recipe, ends.size)
 
     def scaled(self, factors: Floats) -> "Rows":
-        return self.means(np.arange(self.count), 1, factors)
+        if not self._plain:
+            return self.means(np.arange(self.count), 1, factors)
+        bounds = np.arange(self.count + 1)
+        return Rows(self.table, tiles.Recipe(self.recipe.sources, bounds, bounds[:-1], factors), self.count)
 
     def only(self, members: Indices) -> "Rows":
         return self.of(self.table, self.recipe.sources[members]) if self._plain else self.means(members, 1)
@@ -129,9 +144,7 @@ class Rows:
 
     def distances(self) -> Floats:
         """The squared distances between the rows, in some common unit."""
-        gram, _ = self.gram()
-        squares = gram.diagonal()
-        return np.maximum(squares[:, None] + squares - 2 * gram, 0)
+        return distances_from(self.gram()[0])
 
     @property
     def _plain(self) -> bool:
@@ -148,28 +161,23 @@ class Rows:
     def _rows_tile(self) -> Floats:
         return self._tile(self.recipe.sources.size + self.recipe.bounds.size - 1, self.table.dtype)
 
-    def _blocks(self, work: Callable[[int, int], Result]) -> Iterable[Result]:
+    def _blocks(self, work: Callable[[int, int], Result]) -> list[Result]:
         return cores.by_blocks(work, self.recipe.sources.size, self.table.shape[1], _TILE_COLUMNS)
 
-    def _each_block(self, kernel: Callable[..., bool], *arguments: Any) -> None:
-        done = self._blocks(
-            lambda *span: kernel(self.table, self.recipe, *span, self._rows_tile(), *arguments)
-        )
-        _require(all(list(done)))
+    def _each_block(self, work: Callable[..., bool], *arguments: Any) -> None:
+        done = self._blocks(lambda *span: work(self.table, self.recipe, *span, self._rows_tile(), *arguments))
+        _require(all(done))
 
     def _sum(self, network: Indices, weights: Floats) -> Floats:
         out = np.empty(self.table.shape[1], self.table.dtype)
-        if self._plain and not network.size:
-            sources = self.recipe.sources
+        sources, bounds, members, factors = self.recipe
+        if not network.size and (self._plain or members.size == bounds.size - 1 == self.count):
+            sources, shares = (sources, weights) if self._plain else (sources[members], weights * factors)
             if all(
-                list(
-                    self._blocks(
-                        lambda begin, end: tiles.plain_sum(self.table, sources, begin, end, weights, out)
-                    )
-                )
+                self._blocks(lambda begin, end: tiles.plain_sum(self.table, sources, begin, end, shares, out))
             ):
                 return out
-        # Also after a sum that was not finite, which in float64 may be mere rounding.
+        # Also after a sum that was not finite, which may be mere rounding.
         self._each_block(tiles.weighted_sum, network, weights, out)
         return out
 
@@ -182,6 +190,4 @@ class Rows:
             _require(tiles.centred_gram(self.table, self.recipe, begin, end, *scratch, network, scales, out))
             return out
 
-        with np.errstate(over="ignore", invalid="ignore"):  # `gram` then scales the rows, and asks again.
-            out = reduce(np.add, self._blocks(part))[: self.count, : self.count]
-        return np.where(_upper_triangle(self.count), out, out.T)
+        return np.ascontiguousarray(reduce(_add, self._blocks(part))[: self.count, : self.count])

@@ -4,61 +4,75 @@ That eigenvalue is also the top one of the rows' centred n x n inner products, s
 """
 
 import math
-from itertools import chain, combinations, islice
+from itertools import chain, combinations
 
 import numpy as np
 
 from byzwire.common.aggregation.base import Rule
-from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Array, Floats
-from byzwire.common.jit import reduction
+from byzwire.common.aggregation.rows import Rows, distances_from
+from byzwire.common.arrays import Array, Floats, Indices
+from byzwire.common.jit import kernel
+from byzwire.common.streams import permutation
 
 MAX_SUBSETS = 1_000_000
-_VALUES_PER_BATCH = 1 << 22
-_POWER_STEPS = 12
+_FEW_SUBSETS = 16
+_SUBSETS_PER_BATCH = 1 << 15
 
 
-def _centred(gram: Floats, shares: Floats) -> Floats:
-    """The inner products of the rows about their mean with these shares."""
-    products = gram @ shares
-    return np.asarray(gram - products - products[:, None] + shares @ products)
+@kernel
+def _covariance(gram: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The inner products about the weighted mean; and those times the roots of both rows' shares.
+
+    A row of no weight counts as the mean itself, so that it may be huge.
+    """
+    count, shares = weights.size, weights / weights.sum()
+    products, centred, scaled = np.zeros(count), np.zeros((count, count)), np.zeros((count, count))
+    for i in range(count):
+        for j in range(count):
+            products[i] += gram[i, j] * shares[j]
+    square = (products * shares).sum()
+    for i in range(count):
+        for j in range(count):
+            if shares[i] and shares[j]:
+                centred[i, j] = gram[i, j] - products[i] - products[j] + square
+                scaled[i, j] = centred[i, j] * math.sqrt(shares[i] * shares[j])
+    return centred, scaled
 
 
-@reduction
-def _lower_bounds(gram: Floats, kept: Array, start: Floats, enough: float, out: Floats) -> None:
-    """For each subset, the Rayleigh quotient of a power iteration, which stops once it passes `enough`."""
-    count = start.size
-    vector, image = np.empty(count), np.empty(count)
-    for subset in range(out.size):
-        mask, size = kept[subset], kept[subset].sum()
-        for i in range(count):
-            image[i] = start[i]
-        out[subset] = 0.0
-        for _ in range(_POWER_STEPS):
-            mean = largest = form = square = 0.0
-            for i in range(count):
-                mean += image[i] * mask[i] / size
-            for i in range(count):
-                vector[i] = (image[i] - mean) * mask[i]
-                largest = max(largest, abs(vector[i]))
-            if largest == 0:
-                break
-            shift = 0.0
-            for i in range(count):
-                vector[i] /= largest
-                shift += vector[i] / size
-            for i in range(count):  # Again, since the rounding of the first centring was just magnified.
-                vector[i] -= shift * mask[i]
-            for i in range(count):
-                total = 0.0
-                for j in range(count):
-                    total += gram[i, j] * vector[j]
-                image[i] = total
-                form += total * vector[i]
-                square += vector[i] * vector[i]
-            out[subset] = form / square if square else 0.0
-            if out[subset] >= enough:
-                break
+@kernel
+def _down_weight(centred: Floats, vector: Floats, weights: Floats) -> bool:
+    """By the projections on the direction for which `vector` stands. False if there are none."""
+    projections = np.zeros(weights.size)
+    for i in range(weights.size):
+        for j in range(weights.size):
+            projections[i] += centred[i, j] * math.sqrt(weights[j]) * vector[j]
+    largest = np.abs(projections).max()
+    if largest:
+        weights *= 1 - (projections / largest) ** 2
+    return bool(largest)
+
+
+def _top_eigenvalues(gram: Floats, omissions: Indices) -> Floats:
+    """Of the scatter of the rows without each set of `omissions`."""
+    kept = np.ones((len(omissions), len(gram)))
+    kept[np.arange(len(omissions))[:, None], omissions] = 0
+    tops = np.linalg.eigvalsh(np.array([_covariance(gram, weights)[1] for weights in kept]))[:, -1]
+    return np.asarray(tops * (len(gram) - omissions.shape[1]))
+
+
+def _may_be_below(gram: Floats, omissions: Indices, level: float) -> Array:
+    """Which of those eigenvalues are below `level`, at the cost of an (f + 1) x (f + 1) problem each.
+
+    Omitting rows and centring the rest are f + 1 constraints C. By the law of inertia, A = level - gram is
+    positive under them just when C^T A^-1 C has as many negative eigenvalues as A.
+    """
+    values, vectors = np.linalg.eigh(gram / level)
+    vectors = np.vstack([vectors, vectors.sum(axis=0)])
+    inverse = vectors / np.where(values == 1, 1e-16, 1 - values) @ vectors.T
+    places = np.column_stack([omissions, np.full(len(omissions), len(gram))])
+    parts = np.split(places, range(_SUBSETS_PER_BATCH, len(places), _SUBSETS_PER_BATCH))
+    spectra = (np.linalg.eigvalsh(inverse[part[:, :, None], part[:, None]]) for part in parts)
+    return np.concatenate([(spectrum < 0).sum(axis=1) >= (values > 1).sum() for spectrum in spectra])
 
 
 class SmallestEigenvalue(Rule):
@@ -72,32 +86,30 @@ class SmallestEigenvalue(Rule):
         return f"it would try C({count}, {faulty}) subsets, and the limit is {MAX_SUBSETS:,}; use caf"
 
     def __call__(self, rows: Rows, faulty: int) -> Floats:
-        gram, _ = rows.gram()
-        size = rows.count - faulty
-
-        def spectrum(members: Array) -> tuple[float, Floats]:
-            values, vectors = np.linalg.eigh(
-                _centred(gram[np.ix_(members, members)], np.full(size, 1 / size))
-            )
-            return float(values[-1]), vectors[:, -1]
-
-        best = np.sort(gram.diagonal().argsort(kind="stable")[:size])
-        start = np.zeros(rows.count)
-        least, start[best] = spectrum(best)
-        start[start == 0] = 1
-        omissions = combinations(range(rows.count), faulty)
-        while faulty and (batch := list(islice(omissions, _VALUES_PER_BATCH // rows.count))):
-            kept, bounds = np.ones((len(batch), rows.count), np.uint8), np.empty(len(batch))
-            omitted = np.fromiter(chain.from_iterable(batch), np.int64).reshape(-1, faulty)
-            np.put_along_axis(kept, omitted, 0, axis=1)
-            _lower_bounds(gram, kept, start, least, bounds)
-            for subset in bounds.argsort(kind="stable"):
-                if bounds[subset] >= least * (1 - 1e-12):
-                    break
-                members = np.flatnonzero(kept[subset])
-                if (value := spectrum(members)[0]) < least:
-                    least, best = value, members
-        return rows.mean_of(best)
+        gram, size = rows.gram()[0], rows.count - faulty
+        best = gram.diagonal().argsort(kind="stable")
+        least = _top_eigenvalues(gram, best[None, size:])[0]
+        # A subset's eigenvalue is at least half of any squared distance in it, which rules out huge rows.
+        near = np.flatnonzero(np.sort(distances_from(gram))[:, size - 1] < 2 * least)
+        if near.size <= size:
+            return rows.mean_of(best[:size])
+        gram = gram[near[:, None], near]
+        omissions = np.fromiter(
+            chain.from_iterable(combinations(range(near.size), near.size - size)), np.int64
+        )
+        omissions = omissions.reshape(-1, near.size - size)
+        if len(omissions) > _FEW_SUBSETS:  # In random order, each few rule out most of the rest.
+            omissions = omissions[permutation(0, len(omissions))]
+        while omissions.size:
+            tried, omissions = omissions[:_FEW_SUBSETS], omissions[_FEW_SUBSETS:]
+            values = _top_eigenvalues(gram, tried)
+            if values.min() < least:
+                least, best = values.min(), np.delete(near, tried[values.argmin()])
+            if omissions.size:
+                omissions = (
+                    omissions[_may_be_below(gram, omissions, least * (1 - 1e-7))] if least > 0 else tried[:0]
+                )
+        return rows.mean_of(best[:size])
 
 
 class CovarianceFilter(Rule):
@@ -111,15 +123,11 @@ class CovarianceFilter(Rule):
     def __call__(self, rows: Rows, faulty: int) -> Floats:
         gram, factors = rows.gram()
         weights, best, least = np.ones(rows.count), np.full(rows.count, 1 / rows.count), math.inf
-        while weights.sum() > rows.count - 2 * faulty:
-            alive = np.flatnonzero(weights)
-            shares = weights[alive] / weights.sum()
-            centred, roots = _centred(gram[np.ix_(alive, alive)], shares), np.sqrt(shares)
-            values, vectors = np.linalg.eigh(roots[:, None] * centred * roots)
+        while (total := weights.sum()) > rows.count - 2 * faulty:
+            centred, scaled = _covariance(gram, weights)
+            values, vectors = np.linalg.eigh(scaled)
             if values[-1] < least:
-                least, best = values[-1], weights / weights.sum()
-            projections = np.abs(centred @ (roots * vectors[:, -1]))
-            if values[-1] <= 0 or not projections.any():
+                least, best = values[-1], weights / total
+            if values[-1] <= 0 or not _down_weight(centred, vectors[:, -1].copy(), weights):
                 break
-            weights[alive] *= 1 - (projections / projections.max()) ** 2
         return rows.weighted_sum(best * factors)

@@ -117,26 +117,27 @@ def plain_sum(table: Floats, sources: Indices, begin: int, end: int, weights: Fl
 
     A value that is not finite spoils its column's sum, even with no weight.
     """
-    total, limit, finite = np.empty(min(1024, end - begin)), float(np.finfo(out.dtype).max), True
+    total, limit, finite = np.empty(min(2048, end - begin)), float(np.finfo(out.dtype).max), True
+    kind, last = out.dtype.type, sources.size - 1
+    rough = True
+    for weight in weights:
+        rough &= weight == 0 or abs(weight) > 1e-30
     for start in range(begin, end, total.size):
         width = min(total.size, end - start)
         for j in range(width):
             total[j] = 0.0
         for r in range(0, sources.size, 4):  # Four rows a pass; those past the end weigh nothing.
-            last = sources.size - 1
-            a, b, c, d = (
-                sources[r],
-                sources[min(r + 1, last)],
-                sources[min(r + 2, last)],
-                sources[min(r + 3, last)],
-            )
+            a, b = table[sources[r], start:], table[sources[min(r + 1, last)], start:]
+            c, d = table[sources[min(r + 2, last)], start:], table[sources[min(r + 3, last)], start:]
             wa, wb = weights[r], weights[r + 1] if r < last else 0.0
             wc, wd = weights[r + 2] if r + 1 < last else 0.0, weights[r + 3] if r + 2 < last else 0.0
-            for j in range(width):
-                at = np.uint64(start + j)
-                total[j] = (
-                    total[j] + wa * table[a, at] + wb * table[b, at] + wc * table[c, at] + wd * table[d, at]
-                )
+            if rough:  # The weights fit the table's own type, in which four terms cost half as much.
+                va, vb, vc, vd = kind(wa), kind(wb), kind(wc), kind(wd)
+                for j in range(width):
+                    total[j] += (va * a[j] + vb * b[j]) + (vc * c[j] + vd * d[j])
+            else:
+                for j in range(width):
+                    total[j] += (wa * a[j] + wb * b[j]) + (wc * c[j] + wd * d[j])
         for j in range(width):
             finite &= abs(total[j]) < np.inf
             out[np.uint64(start + j)] = _clip(total[j], limit)
@@ -179,6 +180,16 @@ def mean_around_median(
 
 
 @reduction
+def _rough_square_of_offset(row: Floats, centre: Floats) -> float:
+    """In the table's own type, so it may overflow or vanish."""
+    total = row.dtype.type(0)
+    for j in range(centre.size):
+        offset = row[j] - centre[j]
+        total += offset * offset
+    return np.float64(total)
+
+
+@reduction
 def _square_of_offset(row: Floats, centre: Floats, scale: float) -> float:
     total = 0.0
     for j in range(centre.size):
@@ -197,18 +208,21 @@ def offset_lengths(
     table: Floats, recipe: Recipe, begin: int, end: int, tile: Floats, centre: Floats, out: Floats
 ) -> bool:
     """The lengths of the last rows less `centre`, in the zeroed `out`, at any scale."""
-    rows = tile[tile.shape[0] - out.size :]
-    for start in range(begin, end, tile.shape[1]):
-        width = min(tile.shape[1], end - start)
-        if not _load(table, recipe, start, width, tile):
+    rows, plain = tile[tile.shape[0] - out.size :], recipe.bounds.size == 1
+    for start in range(begin, end, tile.shape[1] * (1 + 7 * plain)):
+        width = min(tile.shape[1] * (1 + 7 * plain), end - start)
+        if not plain and not _load(table, recipe, start, width, tile):
             return False
         for r in range(out.size):
+            row = table[recipe.sources[r], start:] if plain else rows[r]
             scale, part = 1.0, centre[start : start + width]
-            square = _square_of_offset(rows[r], part, scale)
-            if tile.itemsize == 8 and not 1e-200 < square < 1e200:
-                scale = 2.0**600 if square < 1 else 2.0**-600
-                square = _square_of_offset(rows[r], part, scale)
-            out[r] = math.hypot(out[r], 2 * math.sqrt(square) / scale)
+            square = _rough_square_of_offset(row, part)
+            if not (1e-25 < square < 1e35 if tile.itemsize == 4 else 1e-200 < square < 1e200):
+                scale = 1.0 if tile.itemsize == 4 else 2.0**600 if square < 1 else 2.0**-600
+                square = 4 * _square_of_offset(row, part, scale)
+                if not square < np.inf:
+                    return False
+            out[r] = math.hypot(out[r], math.sqrt(square) / scale)
     return True
 
 
@@ -243,7 +257,7 @@ def centred_gram(
     scales: Floats,
     out: Floats,
 ) -> bool:
-    """The float64 inner products of scale * (row - centre)/2, in the upper triangle of the zeroed `out`.
+    """The float64 inner products of scale * (row - centre)/2, in the zeroed `out`.
 
     The centre is the lower median of each column, which `network` puts in place. Huge rows cannot drag it
     away, so they cannot cancel the distances between the others. `out` is padded to a multiple of 4.
@@ -263,4 +277,7 @@ def centred_gram(
             for j in range(width):
                 centred[r, j] = scale * (centred[r, j] - 0.5 * rows[(count - 1) >> 1, j])
         _add_products(centred, width, out)
+    for a in range(count):
+        for b in range(a):
+            out[a, b] = out[b, a]
     return True

@@ -1,5 +1,4 @@
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
@@ -108,6 +107,13 @@ def test_every_robust_rule_stays_near_the_honest_rows(rule, n, f):
         assert np.linalg.norm(aggregate(rows, rule, f) - 5) < np.linalg.norm(honest - 5, axis=1).max()
 
 
+@pytest.mark.parametrize("kind", ["plain", "ties"])
+def test_smea_is_exact_where_all_subsets_are_nearly_alike(kind):
+    for n, f, d in [(9, 4, 500), (14, 4, 500), (13, 5, 3), (30, 2, 60)]:
+        rows = table(kind, n, d, float)
+        np.testing.assert_allclose(aggregate(rows, "smea", f), twins.smea(rows, f), atol=1e-12)
+
+
 def test_centered_clipping_starts_each_round_from_the_last():
     with rig_of(quadratic(9, workers=5, defense={"chain": "centered-clipping"}, precision="float64")) as rig:
         rig.play()
@@ -199,9 +205,8 @@ def test_a_short_last_bucket_is_divided_by_its_own_length():
 def test_the_number_of_cores_changes_no_bit(chain, monkeypatch):
     rows, results = table("plain", 16, 300_007, np.float32), []
     for threads in (1, 3):
-        with ThreadPoolExecutor(threads) as pool:
-            monkeypatch.setattr(cores, "_pool", lambda pool=pool: pool)
-            results.append(aggregate(rows, chain.split(), F))
+        monkeypatch.setattr(cores, "_threads", lambda threads=threads: threads)
+        results.append(aggregate(rows, chain.split(), F))
     monkeypatch.setattr(cores, "_MOST_BLOCKS", 1)
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(results[0], aggregate(rows, chain.split(), F), atol=1e-6)
