@@ -78,6 +78,13 @@ def top_k(vector: ArrayLike, k: int) -> tuple[Indices, Floats]:
 
 
 def _floats(values: ArrayLike, name: str) -> Floats:
+    if (
+        type(values) is np.ndarray
+        and values.dtype.char in "fd"
+        and values.dtype.isnative
+        and values.flags.c_contiguous
+    ):
+        return values
     try:
         array = np.asarray(values)
     except ValueError:

@@ -34,8 +34,7 @@ os.register_at_fork(after_in_child=_pool.cache_clear)  # The child has none of i
 
 def by_blocks(work: Callable[[int, int], Result], rows: int, columns: int, unit: int) -> list[Result]:
     """work(first, end) for ranges of columns, which are cut at multiples of `unit`."""
-    blocks = min(rows * columns // _BLOCK_VALUES, columns // unit, _MOST_BLOCKS)
-    if blocks < 2:
+    if (blocks := min(rows * columns // _BLOCK_VALUES, columns // unit, _MOST_BLOCKS)) < 2:
         return [work(0, columns)]
     blocks = 1 << blocks.bit_length() - 1  # Which most numbers of cores share evenly.
     cuts = [columns // unit * block // blocks * unit for block in range(blocks)]

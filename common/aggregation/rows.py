@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +30,13 @@ def _require(finite: bool) -> None:
         raise NotFiniteError
 
 
+@lru_cache(maxsize=64)
+def _band(count: int, drop: int) -> tuple[Indices, Floats]:
+    weights = np.zeros(count)
+    weights[drop : count - drop] = 1 / (count - 2 * drop)
+    return band_network(count, drop, count - drop) if drop else _NO_NETWORK, weights
+
+
 @kernel
 def distances_from(gram: Floats) -> Floats:
     """The squared distances between rows that have these inner products."""
@@ -46,7 +53,7 @@ def _add(total: Floats, part: Floats) -> Floats:
     return total + part
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Rows:
     """A lazy view: making one costs nothing, and each question asked of it is one pass over the table."""
 
@@ -117,9 +124,7 @@ class Rows:
 
     def central_mean(self, drop: int) -> Floats:
         """Per column, the mean of what is left without the `drop` smallest and the `drop` largest values."""
-        weights = np.zeros(self.count)
-        weights[drop : self.count - drop] = 1 / (self.count - 2 * drop)
-        return self._sum(band_network(self.count, drop, self.count - drop), weights)
+        return self._sum(*_band(self.count, drop))
 
     def gram(self) -> tuple[Floats, Floats]:
         """The inner products of the rows about a robust centre, in some common unit.

@@ -45,6 +45,37 @@ def _sample(magnitudes: Floats, shared: float, offset: float, out: Indices) -> i
     return found
 
 
+@kernel
+def _choose(
+    vector: Floats, rest: Floats, top: Indices, offset: float
+) -> tuple[Floats, Floats, Indices, Indices]:
+    """`rest` is the magnitudes, which this uses up, and `top` the places of the K largest, from the largest.
+
+    Returns 1/lambda followed by the exact values, the values that were drawn, the indices of both, and the
+    places of the exact ones among those.
+    """
+    for index in top:
+        rest[index] = 0
+    # With the c largest exact, 1/lambda is the others' sum over K - c. Lower c while none of them passes it.
+    total, count, shared = _total(rest), top.size, 0.0
+    while count and (count == top.size or abs(vector[top[count - 1]]) <= shared):
+        count -= 1
+        rest[top[count]] = abs(vector[top[count]])
+        total += rest[top[count]]
+        shared = total / (top.size - count)
+    drawn = np.empty(top.size - count, np.int64)
+    drawn, exact = drawn[: _sample(rest, shared, offset, drawn)], np.sort(top[:count])
+    floats, indices = np.empty(count + 1, vector.dtype), np.empty(count + drawn.size, np.int64)
+    floats[0], places, taken = shared, np.empty(count, np.int64), 0
+    for place in range(indices.size):
+        if taken < count and (place - taken == drawn.size or exact[taken] < drawn[place - taken]):
+            indices[place], places[taken], floats[taken + 1] = exact[taken], place, vector[exact[taken]]
+            taken += 1
+        else:
+            indices[place] = drawn[place - taken]
+    return floats, vector[drawn], indices, places
+
+
 def _code(indices: Indices, size: int) -> bytes:
     return rice.encode(indices, size) if indices.size else b""
 
@@ -62,22 +93,12 @@ class GSpar(Quantiser, Sparsifier):
 
     def quantise(self, vector: Floats, key: int) -> tuple[Floats, bytes]:
         rest, top = np.abs(vector), largest(vector, self.k)
-        top = top[(-rest[top]).argsort(kind="stable")]
-        leading = rest[top]
-        rest[top] = 0
-        with np.errstate(over="ignore", invalid="ignore"):
-            # With the c largest exact, 1/lambda is shares[c]. The least c at which no other passes it holds.
-            shares = (_total(rest) + leading[::-1].cumsum(dtype=float)[::-1]) / np.arange(self.k, 0, -1)
-            count = int((leading <= shares).argmax())
-            shared = np.array([shares[count]], vector.dtype)
-        rest[top[count:]] = leading[count:]
-        drawn = np.empty(self.k - count, np.int64)
-        drawn = drawn[: _sample(rest, shares[count], uniform(key, 1)[0], drawn)]
-        exact = np.sort(top[:count])
-        indices = np.sort(np.concatenate((exact, drawn)))
+        floats, drawn, indices, places = _choose(
+            vector, rest, top[(-rest[top]).argsort(kind="stable")], uniform(key, 1)[0]
+        )
         where = _code(indices, vector.size)
-        code = write_signs(vector[drawn]) + where + _code(indices.searchsorted(exact), indices.size)
-        return np.concatenate((shared, vector[exact])), code + _COUNTS.pack(indices.size, count, len(where))
+        code = write_signs(drawn) + where + _code(places, indices.size)
+        return floats, code + _COUNTS.pack(indices.size, places.size, len(where))
 
     def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         body, tail = data[: -_COUNTS.size], data[-_COUNTS.size :]
@@ -88,13 +109,11 @@ class GSpar(Quantiser, Sparsifier):
             raise ProtocolError(f"not a message of at most {self.k} values")
         floats = read_values(body[:signs_at], count + 1, dtype)
         indices = _indices(body[indices_at : indices_at + length], size, kept)
-        exact, values = np.zeros(kept, bool), np.empty(kept, dtype)
-        exact[_indices(body[indices_at + length :], kept, count)] = True
-        values[exact], values[~exact] = (
-            floats[1:],
-            read_signs(body[signs_at:indices_at], kept - count, floats[:1]),
+        values = read_signs(body[signs_at:indices_at], kept - count, floats[:1])
+        places = _indices(body[indices_at + length :], kept, count)
+        return Message(
+            np.insert(values, places - np.arange(count), floats[1:]) if count else values, indices, GSPAR
         )
-        return Message(values, indices, GSPAR)
 
     def longest(self, size: int, dtype: DType) -> int:
         return (self.k + 1) * (dtype.itemsize + 1) + rice.longest(size, self.k) + _COUNTS.size + 8

@@ -4,6 +4,8 @@ Only the sign and the exponent travel. The chance of rounding up is the mantissa
 bits to the mantissa and dropping it does the rounding.
 """
 
+from typing import Any
+
 import numpy as np
 
 from byzwire.common.arrays import Array, Buffer, DType, Floats
@@ -13,6 +15,12 @@ from byzwire.common.streams import words
 from byzwire.common.wire import bits
 from byzwire.common.wire.message import Message, read_values
 from byzwire.proto.byzwire_pb2 import NATURAL
+
+# By a float's size: the integer of that size, the bits that travel, and the bits of the mantissa.
+_FORMATS: dict[int, tuple[np.dtype[Any], int, int]] = {
+    4: (np.dtype("u4"), 9, 23),
+    8: (np.dtype("u8"), 12, 52),
+}
 
 
 @kernel
@@ -26,6 +34,15 @@ def _round(floats: Array, noise: Array, mantissa: int, codes: bits.Codes) -> Non
         codes[j] = head + up if kind(head & exponents) < kind(exponents - kind(1)) else head
 
 
+@kernel
+def _expand(codes: bits.Codes, mantissa: int, scale: Floats, out: Floats, floats: Array) -> None:
+    """`floats` is `out`, seen as unsigned integers."""
+    for j in range(codes.size):
+        floats[j] = floats.dtype.type(codes[j]) << floats.dtype.type(mantissa)
+    for j in range(codes.size):
+        out[j] *= scale[0]
+
+
 class Natural(Quantiser):
     ENCODING = NATURAL
 
@@ -35,21 +52,22 @@ class Natural(Quantiser):
         return 8 / 9
 
     def quantise(self, vector: Floats, key: int) -> tuple[Floats, bytes]:
-        info, kind = np.finfo(vector.dtype), f"u{vector.itemsize}"
+        kind, width, mantissa = _FORMATS[vector.itemsize]
         codes, noise = np.empty(vector.size, np.uint16), words(key, -(-vector.nbytes // 8)).view(kind)
-        _round(vector.view(kind), noise, info.nmant, codes)
-        return np.ones(1, vector.dtype), bits.pack(codes, info.nexp + 1)
+        _round(vector.view(kind), noise, mantissa, codes)
+        return np.array([1], vector.dtype), bits.pack(codes, width)
 
     def decode(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
-        info, scale = np.finfo(dtype), read_values(data[: dtype.itemsize], 1, dtype)
-        powers = bits.unpack(memoryview(data)[dtype.itemsize :], size, info.nexp + 1).astype(
-            f"u{dtype.itemsize}"
+        kind, width, mantissa = _FORMATS[dtype.itemsize]
+        scale, values = read_values(data[: dtype.itemsize], 1, dtype), np.empty(size, dtype)
+        _expand(
+            bits.unpack(memoryview(data)[dtype.itemsize :], size, width),
+            mantissa,
+            scale,
+            values,
+            values.view(kind),
         )
-        powers <<= info.nmant
-        values = powers.view(dtype)
-        with np.errstate(all="ignore"):  # What is not finite is refused later.
-            values *= scale[0]
         return Message(values, encoding=NATURAL)
 
     def longest(self, size: int, dtype: DType) -> int:
-        return dtype.itemsize + bits.length(size, np.finfo(dtype).nexp + 1)
+        return dtype.itemsize + bits.length(size, _FORMATS[dtype.itemsize][1])

@@ -21,9 +21,12 @@ def _total_magnitude(vector: Floats) -> float:
 
 
 @kernel
-def _signed(negative: Array, magnitude: Floats, out: Floats) -> None:
-    for j in range(out.size):
-        out[j] = -magnitude[0] if negative[j] else magnitude[0]
+def _signed(data: Array, count: int, magnitude: Floats) -> Floats:
+    values, size = np.empty(8 * data.size, magnitude.dtype), magnitude[0]
+    for j in range(data.size):
+        for bit in range(8):
+            values[8 * j + bit] = -size if data[j] & (1 << bit) else size
+    return values[:count]
 
 
 def write_signs(values: Floats) -> bytes:
@@ -33,9 +36,7 @@ def write_signs(values: Floats) -> bytes:
 def read_signs(data: Buffer, count: int, magnitude: Floats) -> Floats:
     """`count` values, each plus or minus the one value in `magnitude`."""
     bits.require(data, count, 1)
-    values = np.empty(count, magnitude.dtype)
-    _signed(np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little"), magnitude, values)
-    return values
+    return _signed(np.frombuffer(data, np.uint8), count, magnitude)
 
 
 class Sign(Compressor):

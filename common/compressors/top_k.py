@@ -113,11 +113,28 @@ def largest(vector: Floats, k: int) -> Indices:
     return chosen
 
 
-def _to_bfloat16(values: Floats) -> bytes:
+@kernel
+def _to_bfloat16(values: Floats) -> Array:
     """Round to nearest, ties to even. A finite value stays finite, and NaN stays NaN."""
-    bits = np.where(np.isinf(values), values, values.clip(-_LARGEST_BFLOAT16, _LARGEST_BFLOAT16))
-    bits = np.where(np.isnan(bits), np.nan, bits).astype(np.float32).view(np.uint32)
-    return bytes(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(_BFLOAT16_BITS).tobytes())
+    singles, halves = np.empty(values.size, np.float32), np.empty(values.size, np.uint16)
+    for j in range(values.size):
+        too_large = _LARGEST_BFLOAT16 < abs(values[j]) < np.inf
+        singles[j] = math.copysign(_LARGEST_BFLOAT16, values[j]) if too_large else values[j]
+    bits = singles.view(np.uint32)
+    for j in range(values.size):
+        halves[j] = 0x7FC0 if np.isnan(singles[j]) else (bits[j] + 0x7FFF + (bits[j] >> 16 & 1)) >> 16
+    return halves
+
+
+@kernel
+def _from_bfloat16(halves: Array, out: Floats) -> Floats:
+    bits = np.empty(halves.size, np.uint32)
+    for j in range(halves.size):
+        bits[j] = np.uint32(halves[j]) << 16
+    singles = bits.view(np.float32)
+    for j in range(halves.size):
+        out[j] = singles[j]
+    return out
 
 
 class TopK(Sparsifier):
@@ -131,7 +148,7 @@ class TopK(Sparsifier):
         if not self.values:
             return Message(vector[indices], indices, TOP_K)
         code = rice.encode(indices, vector.size)
-        return self.packed(vector[indices], lambda values: _to_bfloat16(values) + code, vector, key)
+        return self.packed(vector[indices], lambda values: _to_bfloat16(values).tobytes() + code, vector, key)
 
     def encode(self, message: Message, size: int) -> bytes:
         assert message.indices is not None
@@ -141,8 +158,7 @@ class TopK(Sparsifier):
         end = self.k * (2 if self.values else dtype.itemsize)
         values = read_values(data[:end], self.k, _BFLOAT16_BITS if self.values else dtype)
         if self.values:
-            with np.errstate(invalid="ignore"):  # A signalling NaN.
-                values = (values.astype(np.uint32) << 16).view(np.float32).astype(dtype, copy=False)
+            values = _from_bfloat16(values, np.empty(self.k, dtype))
         return Message(values, rice.decode(data[end:], size, self.k), TOP_K)
 
     def longest(self, size: int, dtype: DType) -> int:

@@ -13,7 +13,9 @@ Codes = NDArray[np.uint16]
 
 
 @kernel
-def _pack(codes: Codes, width: int, words: NDArray[np.uint64]) -> None:
+def _pack(codes: Codes, width: int) -> NDArray[np.uint8]:
+    size = (codes.size * width + 7) >> 3
+    words = np.empty(size // 8 + 2, np.uint64)
     pending, held, filled, span = np.uint64(0), 0, 0, 4 * width
     for start in range(0, codes.size, 4):
         group = np.uint64(0)
@@ -25,17 +27,23 @@ def _pack(codes: Codes, width: int, words: NDArray[np.uint64]) -> None:
             pending, filled = (group >> np.uint64(1)) >> np.uint64(63 - held), filled + 1
         held = (held + span) & 63
     words[filled] = pending
+    return words.view(np.uint8)[:size]
 
 
 @kernel
-def _unpack(words: NDArray[np.uint64], width: int, codes: Codes) -> None:
-    """`codes` is padded to a multiple of four, and `words` by two."""
+def _unpack(data: NDArray[np.uint8], count: int, width: int) -> Codes:
+    """`data` must be as long as `count` codes."""
+    words, codes = np.zeros(data.size // 8 + 3, np.uint64), np.empty(-(-count // 4) * 4, np.uint16)
+    padded = words.view(np.uint8)
+    for j in range(data.size):
+        padded[j] = data[j]
     mask = np.uint64((1 << width) - 1)
     for start in range(0, codes.size, 4):
         word, shift = np.uint64((start * width) >> 6), np.uint64((start * width) & 63)
         group = words[word] >> shift | (words[word + np.uint64(1)] << np.uint64(1)) << (np.uint64(63) - shift)
         for j in range(4):
             codes[np.uint64(start + j)] = (group >> np.uint64(j * width)) & mask
+    return codes[:count]
 
 
 def length(count: int, width: int) -> int:
@@ -44,10 +52,7 @@ def length(count: int, width: int) -> int:
 
 def pack(codes: Codes, width: int) -> bytes:
     """Each code must be below 2^width."""
-    size = length(codes.size, width)
-    words = np.zeros(size // 8 + 2, np.uint64)
-    _pack(codes, width, words)
-    return words.view(np.uint8)[:size].tobytes()
+    return _pack(codes, width).tobytes()
 
 
 def require(data: Buffer, count: int, width: int) -> None:
@@ -58,7 +63,4 @@ def require(data: Buffer, count: int, width: int) -> None:
 
 def unpack(data: Buffer, count: int, width: int) -> Codes:
     require(data, count, width)
-    words, codes = np.zeros(len(data) // 8 + 3, np.uint64), np.empty(-(-count // 4) * 4, np.uint16)
-    words.view(np.uint8)[: len(data)] = np.frombuffer(data, np.uint8)
-    _unpack(words, width, codes)
-    return codes[:count]
+    return _unpack(np.frombuffer(data, np.uint8), count, width)
