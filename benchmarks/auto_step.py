@@ -1,4 +1,4 @@
-"""How `step = "auto"` fares on data that its rule was not tuned on, against multiples of itself.
+"""How `step = "auto"` fares against multiples of itself.
 
 Usage: python benchmarks/auto_step.py FOLDER, where FOLDER holds the LIBSVM files named below.
 """
@@ -14,13 +14,14 @@ import byzwire
 
 DATA = {"a9a": "logistic", "w8a": "logistic", "svmguide1": "logistic", "dna.scale": "softmax"}
 METHODS = ["byz-vr-marina", "byz-vr-marina-2", "byz-dasha-page", "byz-ef21", "byz-ef21-bc"]
-MULTIPLES = [0.25, 0.5, 2, 4, 8]
+MULTIPLES = [0.25, 0.5, 2, 4]
 
 
 def trial(path, method):
     logging.disable(logging.WARNING)
     settings = {
         "data": {"train": path},
+        "eval_every": 1000,
         "model": {"kind": DATA[path.name]},
         "method": {"name": method},
         "attackers": [{"count": 3, "attack": {"name": "ipm", "z": 10}}],

@@ -43,6 +43,11 @@ class Numbers:
         self._mark = mark
         self._read_points = False
 
+    def takes_points(self, text: str) -> bool:
+        """Whether `text` may be read with decimal points, by a reader that fails on any other comma."""
+        self._read_points |= self._mark is None and bool(re.search(r"\d\.\d", text)) and "," not in text
+        return self._mark != ","
+
     def read(self, cells: Sequence[str]) -> Floats:
         text = "\n".join(cells)
         if self._mark is None and "," in text:

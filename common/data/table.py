@@ -20,6 +20,7 @@ from byzwire.common.errors import InputError
 from byzwire.common.memory import require_memory
 
 Record = tuple[int, list[str]]  # The number of its line, and its cells.
+Block = tuple[Sequence[int], Floats, Sequence[Iterable[str]]]  # Rows' lines, numbers and columns of text.
 
 _SEPARATORS = "\t;,|"
 _HEAD_LINES = 64
@@ -38,11 +39,11 @@ def read(path: str, section: DataSection, *, labelled: bool = True) -> Source:
         if any("\0" in line for line in start):
             raise InputError(f"{path}: this is not UTF-8 text; save the file as UTF-8")
         try:
-            records = _records(chain(start, lines), _separator(start))
-            head = list(islice(records, _HEAD_LINES))
+            separator, lines = _separator(start), chain(start, lines)
+            head = list(islice(_records(lines, separator), _HEAD_LINES))
             header, first = _header(path, head, section.label)
             table = _Columns(path, header, head[first:], section, labelled)
-            return table.read(record for record in chain(head[first:], records) if record[1] != header)
+            return table.read(lines, separator)
         except csv.Error as error:
             raise InputError(f"{path}: not a table ({error}); look for a quote that is not closed") from None
 
@@ -55,9 +56,9 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+def _records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[Record]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+    return ((before + reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
 
 
 def _separator(lines: list[str]) -> str:
@@ -108,7 +109,7 @@ class _Columns:
     ) -> None:
         if not head:
             raise InputError(f"{path}: the file holds no rows of data")
-        self._path, self._section, self._head = path, section, head
+        self._path, self._section, self._header, self._head = path, section, header, head
         self._numbers = Numbers(section.decimal)
         self._names = [name.strip().lstrip("# ") for name in header] if header else None
         self._width = len(header) if header else max(len(cells) for _, cells in head)
@@ -195,26 +196,57 @@ class _Columns:
         last = f'"{names[free[-1]]}"' if names and free else "-1"
         raise InputError(f"data.label: say which column of {self._path} holds the labels; the last is {last}")
 
-    def read(self, records: Iterator[Record]) -> Source:
-        size, blocks, lines = max(1, _BATCH_CELLS // self._width), [], []
-        texts: dict[int, list[str]] = {
-            column: [] for column in (self._label, *self._texts) if column is not None
-        }
-        needed = max([0, *texts, *self._numeric]) + 1
-        while batch := list(islice(records, size)):
+    def _blocks(self, records: Iterable[Record]) -> Iterator[Block]:
+        rows = (record for record in records if record[1] != self._header)
+        needed = max([0, *self._worded, *self._numeric]) + 1
+        while batch := list(islice(rows, max(1, _BATCH_CELLS // self._width))):
             for line, cells in batch:
                 if len(cells) < needed or any(map(str.strip, cells[self._width :])):
                     raise InputError(
                         f"{self._path}, line {line}: {len(cells)} cells instead of {self._width}"
                     )
-            numbers = [line for line, _ in batch]
-            flat = [cells[column] for _, cells in batch for column in self._numeric]
-            blocks.append(
-                self._read_cells(flat, numbers, self._numeric).reshape(len(batch), len(self._numeric))
+            lines, flat = (
+                [line for line, _ in batch],
+                [cells[column] for _, cells in batch for column in self._numeric],
             )
-            lines += numbers
-            for column, seen in texts.items():
-                seen += [sys.intern(cells[column].strip()) for _, cells in batch]
+            numbers = self._read_cells(flat, lines, self._numeric).reshape(len(batch), len(self._numeric))
+            yield lines, numbers, [[cells[column] for _, cells in batch] for column in self._worded]
+
+    def _later_blocks(self, lines: Iterator[str], separator: str) -> Iterator[Block]:
+        """NumPy reads plain rows much faster. From the first batch that is not, `_blocks` takes over."""
+        before, numeric = self._head[-1][0], set(self._numeric)
+        kinds = np.dtype(
+            [(str(column), float if column in numeric else object) for column in range(self._width)]
+        )
+        while batch := list(islice(lines, max(1, _BATCH_CELLS // self._width))):
+            try:
+                if not (numeric and batch[0].strip() and self._numbers.takes_points("".join(batch))):
+                    break
+                rows = np.loadtxt(batch, kinds, comments=None, delimiter=separator, ndmin=1)
+            except ValueError:
+                break
+            numbers = np.column_stack([rows[str(column)] for column in self._numeric])
+            if len(rows) < len(batch) or not np.isfinite(numbers).all() or any('"' in line for line in batch):
+                break
+            yield (
+                range(before + 1, before + 1 + len(rows)),
+                numbers,
+                [rows[str(column)] for column in self._worded],
+            )
+            before += len(rows)
+        yield from self._blocks(_records(chain(batch, lines), separator, before))
+
+    @property
+    def _worded(self) -> list[int]:
+        return [column for column in (self._label, *self._texts) if column is not None]
+
+    def read(self, later: Iterator[str], separator: str) -> Source:
+        blocks, lines, texts = [], list[int](), {column: list[str]() for column in self._worded}
+        for places, numbers, words in chain(self._blocks(self._head), self._later_blocks(later, separator)):
+            blocks.append(numbers)
+            lines += places
+            for column, cells in zip(self._worded, words, strict=True):
+                texts[column] += [sys.intern(cell.strip()) for cell in cells]
         labels = None if self._label is None else self._read_labels(texts[self._label], lines, self._label)
         features, rows = self._with_indicators(np.concatenate(blocks), texts)
         names = [self._name(column) + ("" if value is None else f"={value}") for column, value in features]

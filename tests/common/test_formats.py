@@ -7,7 +7,7 @@ from scipy import sparse
 
 import byzwire
 from byzwire import InputError
-from byzwire.common.data import formats
+from byzwire.common.data import formats, table
 from byzwire.common.data.features import SparseRows
 from byzwire.common.data.labels import classes_of, encode
 from byzwire.common.data.section import DataSection
@@ -184,3 +184,17 @@ def test_a_test_file_may_be_narrower_or_wider(tmp_path, width):
         scores = features[:, :width] @ result.model["weight"][: min(12, width)] + result.model["bias"]
         np.testing.assert_array_equal(byzwire.load(tmp_path / name).predict(test), scores > 0)
     assert isinstance(prepare(small(train)).data.train.features, SparseRows)
+
+
+@pytest.mark.parametrize("oddity", ["", "\n", '1;"2.5";"a\nb"\n', "a;b;label\n", ";;\n"])
+def test_a_long_table_reads_the_same_wherever_it_stops_being_plain(tmp_path, monkeypatch, oddity):
+    monkeypatch.setattr(table, "_BATCH_CELLS", 30)
+    rows = [f"{n};{n / 4}; c{n % 3}\n" for n in range(150)]
+    content = "a;b;label\n" + "".join(rows[:109]) + oddity + "".join(rows[109:])
+    source = read(tmp_path / "a.csv", content)
+    plain = source.labels != "a\nb"
+    assert source.rows[plain].tolist() == [[n, n / 4] for n in range(150)]
+    assert source.labels[plain].tolist() == [f"c{n % 3}" for n in range(150)]
+    for bad, cause in [("nan", "is 'nan'"), ("1,5", "decimal mark"), ("1e39", "too large")]:
+        with pytest.raises(InputError, match=f"line {142 + oddity.count(chr(10))}: .*{cause}"):
+            read(tmp_path / "a.csv", content.replace(";35.0;", f";{bad};"))
