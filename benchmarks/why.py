@@ -39,7 +39,7 @@ if __name__ == "__main__":
             f"{title}: {end[1]:.0%}", end, (0, 7), textcoords="offset points", ha="center", color=colour
         )
     axes.set(
-        xscale="log", xlim=(6e6, 2e10), ylim=(0, 1), xlabel="bytes sent, both ways", ylabel="test accuracy"
+        xscale="log", xlim=(4e6, 2e10), ylim=(0, 1), xlabel="bytes sent, both ways", ylabel="test accuracy"
     )
     axes.set_title("Fashion-MNIST, 3 of 16 workers attacking", fontsize=11)
     axes.xaxis.set_major_formatter(EngFormatter("B"))

@@ -173,10 +173,11 @@ class _Columns:
 
     def _find_label(self, labelled: bool) -> int | None:
         label, names, known = self._section.label, self._names or [], self._section.columns
-        if not labelled:
-            absent = _key(label) not in map(_key, names) if names and isinstance(label, str) else None
-            if absent or (absent is None and len(self._used()) <= (self._section.features or 0)):
-                return None
+        if not labelled and names and isinstance(label, str):
+            return self._find(label, "data.label") if _key(label) in self._places else None
+        width = len({name.partition("=")[0] for name in known}) if known else self._section.features or 0
+        if not labelled and len(self._used()) <= width:
+            return None
         if label is not None:
             return self._find(label, "data.label")
         ignored = {self._find(name, "data.ignore") for name in self._section.ignore or ()}

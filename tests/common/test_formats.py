@@ -93,6 +93,8 @@ def test_a_column_of_categories_becomes_indicators_that_other_files_share(tmp_pa
     assert source.rows.tolist() == [[1, 0, 1], [2, 1, 0], [3, 0, 1], [4, 0, 0]]
     other = read(tmp_path / "b.csv", "age,class,coat\n5,a,RED\n6,a,white\n", columns=source.columns)
     assert other.rows.tolist() == [[5, 0, 1], [6, 0, 0]]
+    section = DataSection(columns=source.columns, features=3)
+    assert table.read(str(tmp_path / "b.csv"), section, labelled=False).labels.tolist() == ["a", "a"]
     with pytest.raises(InputError, match=r"30 different texts, such as '\$0'.* data.ignore"):
         read(tmp_path / "c.csv", "price,age,class\n" + "".join(f"${n},1,a\n" for n in range(30)))
 
