@@ -66,7 +66,6 @@ def _join_pool(scratch: Path) -> None:
             parent.join()
             os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=die_with_parent, daemon=True).start()
     event.register("numba:compiler_lock", _OneCompilerAtATime(scratch / "compiling"))
 
@@ -75,6 +74,10 @@ def _join_pool(scratch: Path) -> None:
 def pool(jobs: int, scratch: Path) -> Iterator[Executor]:
     executor = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), _join_pool, (scratch,))
     try:
+        # Python would lose a Ctrl-C that came during a fork. The children keep it blocked, and leave it to us.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        executor.submit(int)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         yield executor
     finally:
         for child in multiprocessing.active_children():
