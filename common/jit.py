@@ -1,6 +1,7 @@
 """The ways in which byzwire compiles a function.
 
 numba's cache misses an edit to a callee in another file, so a kernel and its callees share one file.
+Long arrays are made by NumPy, which unlike numba asks for huge pages.
 No kernel is parallel: results must not depend on the thread count, and local workers are forked.
 """
 

@@ -74,7 +74,7 @@ def _join_pool(scratch: Path) -> None:
 def pool(jobs: int, scratch: Path) -> Iterator[Executor]:
     executor = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), _join_pool, (scratch,))
     try:
-        # Python would lose a Ctrl-C that came during a fork. The children keep it blocked, and leave it to us.
+        # Python would lose a Ctrl-C that came during a fork. The children keep it blocked.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         executor.submit(int)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -21,12 +21,11 @@ def _total_magnitude(vector: Floats) -> float:
 
 
 @kernel
-def _signed(data: Array, count: int, magnitude: Floats) -> Floats:
-    values, size = np.empty(8 * data.size, magnitude.dtype), magnitude[0]
+def _signed(data: Array, magnitude: Floats, values: Floats) -> None:
+    size = magnitude[0]
     for j in range(data.size):
         for bit in range(8):
             values[8 * j + bit] = -size if data[j] & (1 << bit) else size
-    return values[:count]
 
 
 def write_signs(values: Floats) -> bytes:
@@ -36,7 +35,9 @@ def write_signs(values: Floats) -> bytes:
 def read_signs(data: Buffer, count: int, magnitude: Floats) -> Floats:
     """`count` values, each plus or minus the one value in `magnitude`."""
     bits.require(data, count, 1)
-    return _signed(np.frombuffer(data, np.uint8), count, magnitude)
+    values = np.empty(8 * len(data), magnitude.dtype)
+    _signed(np.frombuffer(data, np.uint8), magnitude, values)
+    return values[:count]
 
 
 class Sign(Compressor):

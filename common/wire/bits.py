@@ -13,9 +13,7 @@ Codes = NDArray[np.uint16]
 
 
 @kernel
-def _pack(codes: Codes, width: int) -> NDArray[np.uint8]:
-    size = (codes.size * width + 7) >> 3
-    words = np.empty(size // 8 + 2, np.uint64)
+def _pack(codes: Codes, width: int, words: NDArray[np.uint64]) -> None:
     pending, held, filled, span = np.uint64(0), 0, 0, 4 * width
     for start in range(0, codes.size, 4):
         group = np.uint64(0)
@@ -27,23 +25,17 @@ def _pack(codes: Codes, width: int) -> NDArray[np.uint8]:
             pending, filled = (group >> np.uint64(1)) >> np.uint64(63 - held), filled + 1
         held = (held + span) & 63
     words[filled] = pending
-    return words.view(np.uint8)[:size]
 
 
 @kernel
-def _unpack(data: NDArray[np.uint8], count: int, width: int) -> Codes:
-    """`data` must be as long as `count` codes."""
-    words, codes = np.zeros(data.size // 8 + 3, np.uint64), np.empty(-(-count // 4) * 4, np.uint16)
-    padded = words.view(np.uint8)
-    for j in range(data.size):
-        padded[j] = data[j]
+def _unpack(words: NDArray[np.uint64], width: int, codes: Codes) -> None:
+    """`codes` is padded to a multiple of four, and `words` by two."""
     mask = np.uint64((1 << width) - 1)
     for start in range(0, codes.size, 4):
         word, shift = np.uint64((start * width) >> 6), np.uint64((start * width) & 63)
         group = words[word] >> shift | (words[word + np.uint64(1)] << np.uint64(1)) << (np.uint64(63) - shift)
         for j in range(4):
             codes[np.uint64(start + j)] = (group >> np.uint64(j * width)) & mask
-    return codes[:count]
 
 
 def length(count: int, width: int) -> int:
@@ -52,7 +44,10 @@ def length(count: int, width: int) -> int:
 
 def pack(codes: Codes, width: int) -> bytes:
     """Each code must be below 2^width."""
-    return _pack(codes, width).tobytes()
+    size = length(codes.size, width)
+    words = np.empty(size // 8 + 2, np.uint64)
+    _pack(codes, width, words)
+    return words.view(np.uint8)[:size].tobytes()
 
 
 def require(data: Buffer, count: int, width: int) -> None:
@@ -63,4 +58,7 @@ def require(data: Buffer, count: int, width: int) -> None:
 
 def unpack(data: Buffer, count: int, width: int) -> Codes:
     require(data, count, width)
-    return _unpack(np.frombuffer(data, np.uint8), count, width)
+    words, codes = np.zeros(len(data) // 8 + 3, np.uint64), np.empty(-(-count // 4) * 4, np.uint16)
+    words.data.cast("B")[: len(data)] = data
+    _unpack(words, width, codes)
+    return codes[:count]
