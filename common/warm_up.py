@@ -4,6 +4,7 @@ import numpy as np
 
 from byzwire.common.experiment import Experiment
 from byzwire.common.streams import uniform
+from byzwire.common.vector_math import subtract_multiple
 from byzwire.proto.byzwire_pb2 import DENSE, Reply
 
 _SAMPLE = 1021
@@ -15,6 +16,8 @@ def _varied(size: int, experiment: Experiment) -> np.ndarray:
 
 def warm_up_links(experiment: Experiment) -> None:
     vector = _varied(experiment.context.width, experiment)
+    for direction in (vector, np.frombuffer(vector.tobytes(), vector.dtype)):  # As made, and as received.
+        subtract_multiple(vector.copy(), 0.0, direction)
     for codec in (experiment.context.uplink, experiment.context.downlink):
         sent = codec.contract(vector, 0, 0)
         received = codec.decode(
