@@ -47,6 +47,9 @@ KeysFolder = Annotated[
 Insecure = Annotated[
     bool, Option("--insecure", envvar="BYZWIRE_INSECURE", help="Use neither TLS nor tokens.")
 ]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Run the Python code that the folder names, such as a torch model's.")
+]
 Address = Annotated[str, Option(metavar="HOST:PORT", envvar="BYZWIRE_SERVER", help="The server's address.")]
 Metrics = Annotated[
     str | None, Option(metavar="HOST:PORT", envvar="BYZWIRE_METRICS", help="Serve Prometheus metrics here.")
@@ -86,8 +89,10 @@ def run(
 
     if resume and not out:
         raise InputError("--resume: give --out, the folder of the run to continue")
-    if resume and out and not file and (out / EXPERIMENT).exists():
+    if resume and out and not file:
         file = out / EXPERIMENT
+        if not file.exists():
+            raise InputError(f"--resume: {out} holds no run to continue; check the folder's name")
     settings = _settings(file or demo.FILE, overrides)
     job = launch.Job(settings, out or _new_folder(file or demo.FILE), resume, STARTED, display.progress)
     summary = launch.simulate(job) if simulate else launch.run_locally(job)
@@ -199,11 +204,12 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add each class's, as a CSV file.")
     ] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Print a trained model's prediction for each row, in the data's own labels."""
     from byzwire.prediction import Predictor, write_predictions
 
-    write_predictions(Predictor(folder), data, sys.stdout, probabilities=probabilities)
+    write_predictions(Predictor(folder, trust_code=trust_code), data, sys.stdout, probabilities=probabilities)
 
 
 @app.command()
@@ -272,6 +278,7 @@ def audit(
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default, a folder in RUN_DIR.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
+    trust_code: TrustCode = False,
 ) -> None:
     """Measure how easily a trained model is fooled by someone who can only query it."""
     from byzwire import display
@@ -290,6 +297,7 @@ def audit(
             targeted=targeted,
             target=target,
             seed=seed,
+            trust_code=trust_code,
         )
     print(text)
 
@@ -384,6 +392,9 @@ def reporting() -> Iterator[None]:
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError as error:
+        print(f"error: out of memory: {str(error) or 'the limit was reached'}", file=sys.stderr)
+        sys.exit(1)
 
 
 def main() -> None:

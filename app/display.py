@@ -16,6 +16,8 @@ from byzwire.server.training import Summary, Training, Watcher
 
 _SECONDS_PER_FRAME = 0.1
 _SECONDS_PER_LINE = 5.0
+_SECONDS_WORTH_NAMING = 2.0
+_MOST_NAMED = 8
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +65,12 @@ def progress() -> Iterator[Watcher]:
         yield lambda run: show(run.rounds.round, lambda: _state(run), run.settings.rounds, bool(run.status))
 
 
+def _each(texts: dict[int, str]) -> str:
+    named = [f"worker {worker} ({text})" for worker, text in texts.items()]
+    more = [f"and {len(named) - _MOST_NAMED} more"] if len(named) > _MOST_NAMED else []
+    return ", ".join([*named[:_MOST_NAMED], *more])
+
+
 def summary_text(summary: Summary, settings: Settings, out: Path) -> str:
     seconds = summary["seconds"]
     rows = {summary["status"]: f"after {summary['rounds']:,} rounds, in {seconds['total']:.1f} s"}
@@ -82,6 +90,16 @@ def summary_text(summary: Summary, settings: Settings, out: Path) -> str:
     if summary["rejected_messages"] or summary["missed_replies"]:
         rows["faults"] = f"{summary['rejected_messages']:,} rejected, {summary['missed_replies']:,} missed"
     shares = summary["share_of_rounds"]
+    if left_out := [worker for worker in summary["left_out"] if worker < settings.honest]:
+        rounds = summary["rounds"]
+        rows["left out"] = _each(
+            {w: f"{round((1 - shares[w]) * rounds):,} of {rounds:,} rounds" for w in left_out}
+        )
+    least = max(_SECONDS_WORTH_NAMING, (seconds["total"] - (seconds["startup"] or 0)) / 3)
+    if slow := {
+        w: f"{waited:.1f} s" for w, waited in enumerate(summary["seconds_waited_for"]) if waited > least
+    }:
+        rows["held up by"] = _each(slow)
     for ids, attack in settings.groups():
         share = sum(shares[worker] for worker in ids) / len(ids)
         who = f"worker {ids[0]}" if len(ids) == 1 else f"workers {ids[0]}-{ids[-1]}"

@@ -17,13 +17,13 @@ from threadpoolctl import threadpool_limits
 
 from byzwire.common.arrays import Floats
 from byzwire.common.errors import InputError
-from byzwire.common.experiment import Experiment
+from byzwire.common.experiment import Experiment, Mode
 from byzwire.common.keys import SECRET, Keys
 from byzwire.common.memory import require_memory, size_text
 from byzwire.common.settings.schema import Settings
 from byzwire.common.streams import Streams
 from byzwire.common.warm_up import warm_up_links, warm_up_server, warm_up_worker
-from byzwire.server.folder import RunFolder
+from byzwire.server.folder import RunFolder, as_saved
 from byzwire.server.training import Summary, Training, Watcher
 from byzwire.simulation import Simulation
 from byzwire.worker.participant import attack_of, refuse_blind
@@ -48,12 +48,15 @@ class Job:
     watch: Callable[[], AbstractContextManager[Watcher | None]] = nullcontext
     resumable: bool = True
 
+    def prepare(self, mode: Mode) -> tuple[Experiment, Floats]:
+        return prepare(as_saved(self.settings, self.out) if self.resume else self.settings, mode)
+
     def folder(self, experiment: Experiment) -> RunFolder:
         return RunFolder(self.out, experiment, resume=self.resume, resumable=self.resumable)
 
 
 def simulate(job: Job) -> Summary:
-    experiment, x = prepare(job.settings, local=True)
+    experiment, x = job.prepare("simulation")
     with job.folder(experiment) as folder, job.watch() as watcher:
         training = Training(experiment, x, experiment.streams, folder, job.started, watcher)
         # BLAS gives other bits on other numbers of threads, and the network's processes use one.
@@ -67,9 +70,14 @@ def run_locally(job: Job) -> Summary:
     from byzwire.server.admission import Gate
     from byzwire.server.network import Server
 
-    experiment, x = prepare(job.settings, local=True)
+    experiment, x = job.prepare("run")
     processes = job.settings.honest + len(job.settings.groups())
-    require_memory(processes * _PROCESS_BYTES, f"a run of {processes} worker processes", "use --simulate")
+    require_memory(
+        processes * _PROCESS_BYTES,
+        f"a run of {processes} worker processes",
+        "use --simulate",
+        in_one_process=0,
+    )
     tokens = [secrets.token_hex(32) for _ in range(job.settings.workers)]
 
     async def main() -> Summary:
@@ -95,23 +103,23 @@ def serve(job: Job, address: str, keys: Keys | None, metrics: str | None, pace: 
     from byzwire.common.exporting import exporting
     from byzwire.server.admission import Gate
     from byzwire.server.metrics import RunCollector
-    from byzwire.server.network import Server, adaptive_grace
+    from byzwire.server.network import Server
 
     gate, credentials, secret = Gate(job.settings.workers, None), None, Streams.from_seed(job.settings.seed)
     if keys:
         gate, secret = Gate(job.settings.workers, keys.token), Streams(keys.read(SECRET))
         credentials = grpc.ssl_server_credentials([keys.server_pair()])
-    experiment, x = prepare(job.settings, local=False)
+    experiment, x = job.prepare("server")
 
     async def main() -> Summary:
-        server = Server(experiment, address, gate, credentials, adaptive_grace, pace=pace)
+        server = Server(experiment, address, gate, credentials, pace=pace)
         with (
             exporting(metrics) if metrics else nullcontext() as registry,
             job.folder(experiment) as folder,
         ):
             warm_up_links(experiment)
             warm_up_server(experiment)
-            need = size_text(experiment.require_server_memory(local=False))
+            need = size_text(experiment.server_bytes)
             log.info("listening on %s:%d; the model needs %s", address.rpartition(":")[0], server.port, need)
             with job.watch() as watcher:
                 training = Training(experiment, x, secret, folder, job.started, watcher)
@@ -125,11 +133,12 @@ def serve(job: Job, address: str, keys: Keys | None, metrics: str | None, pace: 
     return asyncio.run(main())
 
 
-def prepare(settings: Settings, *, local: bool) -> tuple[Experiment, Floats]:
+def prepare(settings: Settings, mode: Mode) -> tuple[Experiment, Floats]:
     """The experiment as its server sees it, and the first model. Refuses what cannot work."""
+    local = mode != "server"
     experiment = Experiment(settings, local=local)
     settings = experiment.settings
-    experiment.require_server_memory(local=local)
+    experiment.require_server_memory(mode)
     if settings.target_grad_norm_sq is not None and experiment.private:
         raise InputError("target_grad_norm_sq: with private data the server cannot measure it; remove it")
     refuse_blind(experiment, (attack_of(experiment, ids[0]) for ids, _ in settings.groups()))
@@ -142,6 +151,13 @@ def prepare(settings: Settings, *, local: bool) -> tuple[Experiment, Floats]:
     elif attackers > experiment.tolerate:
         log.warning(
             "this run has no guarantee: %d attackers, and tolerate is %d", attackers, experiment.tolerate
+        )
+    workers, quorum = settings.workers, experiment.chain.quorum(settings.workers, experiment.tolerate)
+    if quorum > workers - experiment.tolerate:
+        log.warning(
+            "attackers can halt this run by leaving, though not spoil it: "
+            "to tolerate %d, a round needs %d of the %d workers",
+            *(experiment.tolerate, quorum, workers),
         )
     return experiment, x
 

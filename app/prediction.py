@@ -17,8 +17,7 @@ from byzwire.common.data.section import DataSection
 from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 from byzwire.common.models.saved import SavedModel
-from byzwire.common.settings.files import load as load_settings
-from byzwire.common.settings.files import read_toml
+from byzwire.common.settings.files import plain, read_toml, validated
 from byzwire.common.spreadsheets import as_text
 from byzwire.server.folder import EXPERIMENT, MODEL
 from byzwire.worker.attacks import ATTACKS
@@ -31,7 +30,7 @@ log = logging.getLogger(__name__)
 class Predictor:
     """The model of a run's folder. Its methods take a file's path, or unscaled rows."""
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
+    def __init__(self, folder: str | PathLike[str], *, trust_code: bool = False) -> None:
         folder = Path(folder)
         if not (folder / MODEL).is_file():
             raise InputError(f"{folder} holds no {MODEL}; give the folder of a run that has ended")
@@ -40,7 +39,12 @@ class Predictor:
         wanted: dict[str, Any] = {
             key: table[key] for key in ("seed", "precision", "data", "model") if key in table
         }
-        self.settings = load_settings(wanted, ATTACKS)
+        self.settings = validated(plain(wanted), folder, ATTACKS)
+        if self.settings.model.code and not trust_code:
+            raise InputError(
+                f"{folder} builds its model by running {' and '.join(map(repr, self.settings.model.code))}; "
+                "if you trust that code, add --trust-code, or in Python trust_code=True"
+            )
         if not saved.layout:
             raise InputError(f"{folder}: this model did not train on a data file, so it cannot read one")
         self.layout, self.classes = saved.layout, saved.facts["classes"]
@@ -77,9 +81,12 @@ class Predictor:
         return np.array(self.classes)[scores.argmax(axis=1)] if self.classes else scores.squeeze(axis=1)
 
 
-def load(folder: str | PathLike[str]) -> Predictor:
-    """Open the trained model of a run. This runs the factory of a torch or numpy model."""
-    return Predictor(folder)
+def load(folder: str | PathLike[str], *, trust_code: bool = False) -> Predictor:
+    """Open the trained model of the run in `folder`.
+
+    A torch or numpy model is built by the code that the folder names, which runs only with `trust_code`.
+    """
+    return Predictor(folder, trust_code=trust_code)
 
 
 def write_predictions(predictor: Predictor, path: str, out: IO[str], *, probabilities: bool) -> None:

@@ -50,7 +50,7 @@ def aggregate(
         return links(table, np.arange(count), tolerate, secret, 0)
     except NotFiniteError:
         present = np.flatnonzero([np.isfinite(row).all() for row in table])
-    faulty = links.faulty_among(present.size, count, tolerate)
+    faulty = links.faulty_among(present.size, count, tolerate, illegal=count - present.size)
     if count - present.size > tolerate or faulty is None:
         raise InputError(f"{count - present.size} rows hold NaN or Inf, and tolerate is {tolerate}")
     return links(table, present, faulty, secret, 0)

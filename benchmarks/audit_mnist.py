@@ -37,7 +37,7 @@ SPACES = {
 
 
 def run(attack, span, budget, targeted):
-    model = byzwire.load(RUN)
+    model = byzwire.load(RUN, trust_code=True)
     examples = examples_of(model, None, 0, span)
     options = {"radius": 0.2 * 255, "bounds": (0, 255), "budget": budget, "targeted": targeted}
     return byzwire.audit(model.scores, examples.inputs, examples.labels, attacks=attack, **options)

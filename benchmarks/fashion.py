@@ -33,7 +33,7 @@ def check_cnn():
     with TemporaryDirectory() as out:
         model = {"kind": "torch", "factory": f"{HERE}/net.py:cnn"}
         summary = byzwire.run(BASE | {"model": model, "eval_every": 1000}, out).summary
-        module, scaling = runpy.run_path(HERE / "net.py")["cnn"](), byzwire.load(out).scaling
+        module, scaling = runpy.run_path(HERE / "net.py")["cnn"](), byzwire.load(out, trust_code=True).scaling
         module.load_state_dict(load_file(f"{out}/model.safetensors"))
     test = read_idx(BASE["data"]["test"])
     images = torch.tensor((test.rows - scaling.center) / scaling.scale).float().view(-1, 1, 28, 28)

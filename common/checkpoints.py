@@ -15,7 +15,7 @@ from byzwire.common.arrays import Array
 from byzwire.common.errors import InputError
 from byzwire.common.files import replacing, writing
 
-FORMAT = 1
+FORMAT = 2
 KEPT = 3
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,7 @@ class Checkpoint:
     """The state before round `round`. The server and its workers save theirs under one random `stamp`."""
 
     path: Path
+    format: int
     round: int
     stamp: int
     facts: dict[str, Any]
@@ -107,4 +108,6 @@ def _verify(path: Path) -> Checkpoint | None:
         return None
     if header["format"] > FORMAT:
         raise InputError(f"{path} was written by a newer byzwire; upgrade to resume from it")
-    return Checkpoint(path, header["round"], header["stamp"], header["facts"], header["layout"])
+    return Checkpoint(
+        path, header["format"], header["round"], header["stamp"], header["facts"], header["layout"]
+    )

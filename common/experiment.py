@@ -1,6 +1,7 @@
 """An experiment with its data loaded and every default filled in: what each process builds first."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.loading import load_private, load_shared
 from byzwire.common.data.section import DataSection
 from byzwire.common.errors import InputError
-from byzwire.common.memory import require_memory
+from byzwire.common.memory import machine_memory, process_memory, require_memory
 from byzwire.common.methods.base import Context, Method
 from byzwire.common.models import saved
 from byzwire.common.models.saved import SavedModel
@@ -26,6 +27,8 @@ MAX_DIM = 1_000_000_000
 _SERVER_VECTORS = 14
 _WORKER_VECTORS = 9
 
+Mode = Literal["server", "run", "simulation"]  # Where the workers are: elsewhere, here, or in this process.
+
 
 class Experiment:
     """`shard` is the path of a worker's private data. `local` says that all the workers run here."""
@@ -39,15 +42,16 @@ class Experiment:
         self.dim = self.task.dim
         if self.dim > MAX_DIM:
             raise InputError(f"model: {self.dim:,} parameters are above the limit of {MAX_DIM:,}")
-        self._require_memory(_WORKER_VECTORS, "a worker")
-        self.chain = Chain(settings.defense.chain)
+        self._require_memory("a worker", _WORKER_VECTORS)
+        links = settings.defense.links_for(settings.method)
+        self.chain = Chain(links)
         self.tolerate = settings.defense.tolerance(self.chain, settings.workers)
         self.method = self._resolve_method(settings)
         self.settings = settings.updated(
             data=section,
             model=model,
             method=self.method,
-            defense=settings.defense.updated(tolerate=self.tolerate),
+            defense=settings.defense.updated(tolerate=self.tolerate, chain=links),
             eval_every=settings.eval_every or max(1, min(settings.rounds, 10_000) // model.EVALUATIONS),
             checkpoint_every=settings.checkpoint_every or min(1000, max(100, settings.rounds // 5)),
         )
@@ -116,16 +120,35 @@ class Experiment:
         # Two digits, so that machines whose arithmetic differs in the last bits agree on it.
         return method.updated(step=float(f"{step:.2g}"))
 
-    def _require_memory(self, vectors: int, what: str) -> int:
-        needed = vectors * self.dim * self.dtype.itemsize
-        require_memory(needed, f"with {self.dim:,} parameters, {what}", "use fewer parameters or workers")
-        return needed
+    def _require_memory(self, what: str, vectors: int, elsewhere: int = 0) -> None:
+        """This process holds `vectors` arrays of the model's size, and others on this machine `elsewhere`."""
+        size, what = self.dim * self.dtype.itemsize, f"with {self.dim:,} parameters, {what}"
+        mend = "use fewer parameters or workers"
+        require_memory((vectors + elsewhere) * size, what, mend, in_one_process=vectors * size)
 
-    def require_server_memory(self, *, local: bool) -> int:
-        """Refuse a server, and if `local` its workers too, that cannot fit. Returns the bytes needed."""
+    def require_server_memory(self, mode: Mode) -> None:
+        """Refuse a server that cannot fit, with its workers if they run on this machine."""
         workers = self.settings.workers
-        vectors = self.method.TABLES * workers + _SERVER_VECTORS + local * workers * _WORKER_VECTORS
-        return self._require_memory(vectors, f"a server {'with' if local else 'for'} {workers} workers")
+        server, theirs = self._server_vectors, workers * _WORKER_VECTORS
+        match mode:
+            case "server":
+                self._require_memory(f"a server for {workers} workers", server)
+            case "run":
+                self._require_memory(f"a server with {workers} workers", server, elsewhere=theirs)
+            case "simulation":
+                self._require_memory(f"a server with {workers} workers", server + theirs)
+
+    @property
+    def _server_vectors(self) -> int:
+        return self.method.TABLES * self.settings.workers + _SERVER_VECTORS
+
+    @property
+    def server_bytes(self) -> int:
+        return self._server_vectors * self.dim * self.dtype.itemsize
+
+    def staging_budget(self) -> int:
+        """For replies that are still arriving: a quarter of the memory that the server does not need."""
+        return max(0, int(min(machine_memory(), process_memory()[0]) - self.server_bytes) // 4)
 
     def initial_model(self) -> Floats:
         init = self.settings.model.init

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62yzwire/proto/byzwire.proto\x12\x07\x62yzwire\"_\n\x02Up\x12\x1f\n\x05hello\x18\x01 \x01(\x0b\x32\x0e.byzwire.HelloH\x00\x12\x1f\n\x05reply\x18\x02 \x01(\x0b\x32\x0e.byzwire.ReplyH\x00\x12\x0f\n\x05\x63hunk\x18\x03 \x01(\x0cH\x00\x42\x06\n\x04kind\"\xdb\x01\n\x04\x44own\x12#\n\x07welcome\x18\x01 \x01(\x0b\x32\x10.byzwire.WelcomeH\x00\x12\'\n\tbroadcast\x18\x02 \x01(\x0b\x32\x12.byzwire.BroadcastH\x00\x12\x0f\n\x05\x63hunk\x18\x03 \x01(\x0cH\x00\x12$\n\x08\x63\x61tch_up\x18\x04 \x01(\x0b\x32\x10.byzwire.CatchUpH\x00\x12\'\n\trejection\x18\x05 \x01(\x0b\x32\x12.byzwire.RejectionH\x00\x12\x1d\n\x04stop\x18\x06 \x01(\x0b\x32\r.byzwire.StopH\x00\x42\x06\n\x04kind\"\x85\x01\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12(\n\x05terms\x18\x02 \x03(\x0b\x32\x19.byzwire.Hello.TermsEntry\x12\x13\n\x0b\x63heckpoints\x18\x03 \x03(\x06\x1a,\n\nTermsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\",\n\x07Welcome\x12\r\n\x05round\x18\x01 \x01(\r\x12\x12\n\ncheckpoint\x18\x02 \x01(\x06\"\xa8\x01\n\tBroadcast\x12\r\n\x05round\x18\x01 \x01(\r\x12#\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x11.byzwire.Encoding\x12\x11\n\toverwrite\x18\x03 \x01(\x08\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x11\n\tremaining\x18\x05 \x01(\x04\x12\x10\n\x08snapshot\x18\x06 \x01(\x08\x12\r\n\x05phase\x18\x07 \x01(\r\x12\x12\n\ncheckpoint\x18\x08 \x01(\x06\"\x84\x01\n\x05Reply\x12\r\n\x05round\x18\x01 \x01(\r\x12#\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x11.byzwire.Encoding\x12\x11\n\toverwrite\x18\x03 \x01(\x08\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x11\n\tremaining\x18\x05 \x01(\x04\x12\x13\n\x0b\x65valuations\x18\x06 \x01(\r\"\x18\n\x07\x43\x61tchUp\x12\r\n\x05round\x18\x01 \x01(\r\"\x1b\n\tRejection\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x8b\x01\n\x04Stop\x12$\n\x06reason\x18\x01 \x01(\x0e\x32\x14.byzwire.Stop.Reason\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x12\n\ncheckpoint\x18\x03 \x01(\x06\"9\n\x06Reason\x12\x08\n\x04OVER\x10\x00\x12\n\n\x06PAUSED\x10\x01\x12\x0c\n\x08REPLACED\x10\x02\x12\x0b\n\x07REFUSED\x10\x03*d\n\x08\x45ncoding\x12\t\n\x05\x44\x45NSE\x10\x00\x12\n\n\x06RAND_K\x10\x01\x12\t\n\x05TOP_K\x10\x02\x12\x08\n\x04QSGD\x10\x03\x12\x0b\n\x07NATURAL\x10\x04\x12\x08\n\x04SIGN\x10\x05\x12\t\n\x05GSPAR\x10\x06\x12\n\n\x06\x43USTOM\x10\x07\x32\x36\n\x08Training\x12*\n\x08\x45xchange\x12\x0b.byzwire.Up\x1a\r.byzwire.Down(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62yzwire/proto/byzwire.proto\x12\x07\x62yzwire\"\xc7\x01\n\x02Up\x12\x1f\n\x05hello\x18\x01 \x01(\x0b\x32\x0e.byzwire.HelloH\x00\x12\x1f\n\x05reply\x18\x02 \x01(\x0b\x32\x0e.byzwire.ReplyH\x00\x12\x0f\n\x05\x63hunk\x18\x03 \x01(\x0cH\x00\x12\x1e\n\x03\x61\x63k\x18\x07 \x01(\x0b\x32\x0f.byzwire.SignalH\x00\x12\"\n\x07working\x18\x08 \x01(\x0b\x32\x0f.byzwire.SignalH\x00\x12\"\n\x07goodbye\x18\t \x01(\x0b\x32\x0f.byzwire.SignalH\x00\x42\x06\n\x04kind\"\xfb\x01\n\x04\x44own\x12#\n\x07welcome\x18\x01 \x01(\x0b\x32\x10.byzwire.WelcomeH\x00\x12\'\n\tbroadcast\x18\x02 \x01(\x0b\x32\x12.byzwire.BroadcastH\x00\x12\x0f\n\x05\x63hunk\x18\x03 \x01(\x0cH\x00\x12$\n\x08\x63\x61tch_up\x18\x04 \x01(\x0b\x32\x10.byzwire.CatchUpH\x00\x12\'\n\trejection\x18\x05 \x01(\x0b\x32\x12.byzwire.RejectionH\x00\x12\x1d\n\x04stop\x18\x06 \x01(\x0b\x32\r.byzwire.StopH\x00\x12\x1e\n\x03\x61\x63k\x18\x07 \x01(\x0b\x32\x0f.byzwire.SignalH\x00\x42\x06\n\x04kind\"\x08\n\x06Signal\"\xa8\x01\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12(\n\x05terms\x18\x02 \x03(\x0b\x32\x19.byzwire.Hello.TermsEntry\x12\x13\n\x0b\x63heckpoints\x18\x03 \x03(\x06\x12\x0f\n\x07session\x18\x04 \x01(\x06\x12\x10\n\x08received\x18\x05 \x01(\x06\x1a,\n\nTermsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa9\x01\n\x07Welcome\x12\r\n\x05round\x18\x01 \x01(\r\x12\x12\n\ncheckpoint\x18\x02 \x01(\x06\x12\x0f\n\x07session\x18\x03 \x01(\x06\x12\x10\n\x08received\x18\x04 \x01(\x06\x12\x18\n\x0bresend_from\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x15\n\rworking_every\x18\x06 \x01(\x02\x12\x17\n\x0fschedule_rounds\x18\x07 \x01(\x04\x42\x0e\n\x0c_resend_from\"\xa8\x01\n\tBroadcast\x12\r\n\x05round\x18\x01 \x01(\r\x12#\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x11.byzwire.Encoding\x12\x11\n\toverwrite\x18\x03 \x01(\x08\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x11\n\tremaining\x18\x05 \x01(\x04\x12\x10\n\x08snapshot\x18\x06 \x01(\x08\x12\r\n\x05phase\x18\x07 \x01(\r\x12\x12\n\ncheckpoint\x18\x08 \x01(\x06\"\x84\x01\n\x05Reply\x12\r\n\x05round\x18\x01 \x01(\r\x12#\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x11.byzwire.Encoding\x12\x11\n\toverwrite\x18\x03 \x01(\x08\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x11\n\tremaining\x18\x05 \x01(\x04\x12\x13\n\x0b\x65valuations\x18\x06 \x01(\r\"\x18\n\x07\x43\x61tchUp\x12\r\n\x05round\x18\x01 \x01(\r\"\x1b\n\tRejection\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x8b\x01\n\x04Stop\x12$\n\x06reason\x18\x01 \x01(\x0e\x32\x14.byzwire.Stop.Reason\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x12\n\ncheckpoint\x18\x03 \x01(\x06\"9\n\x06Reason\x12\x08\n\x04OVER\x10\x00\x12\n\n\x06PAUSED\x10\x01\x12\x0c\n\x08REPLACED\x10\x02\x12\x0b\n\x07REFUSED\x10\x03*d\n\x08\x45ncoding\x12\t\n\x05\x44\x45NSE\x10\x00\x12\n\n\x06RAND_K\x10\x01\x12\t\n\x05TOP_K\x10\x02\x12\x08\n\x04QSGD\x10\x03\x12\x0b\n\x07NATURAL\x10\x04\x12\x08\n\x04SIGN\x10\x05\x12\t\n\x05GSPAR\x10\x06\x12\n\n\x06\x43USTOM\x10\x07\x32\x36\n\x08Training\x12*\n\x08\x45xchange\x12\x0b.byzwire.Up\x1a\r.byzwire.Down(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,30 +33,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_HELLO_TERMSENTRY']._loaded_options = None
   _globals['_HELLO_TERMSENTRY']._serialized_options = b'8\001'
-  _globals['_ENCODING']._serialized_start=1044
-  _globals['_ENCODING']._serialized_end=1144
-  _globals['_UP']._serialized_start=40
-  _globals['_UP']._serialized_end=135
-  _globals['_DOWN']._serialized_start=138
-  _globals['_DOWN']._serialized_end=357
-  _globals['_HELLO']._serialized_start=360
-  _globals['_HELLO']._serialized_end=493
-  _globals['_HELLO_TERMSENTRY']._serialized_start=449
-  _globals['_HELLO_TERMSENTRY']._serialized_end=493
-  _globals['_WELCOME']._serialized_start=495
-  _globals['_WELCOME']._serialized_end=539
-  _globals['_BROADCAST']._serialized_start=542
-  _globals['_BROADCAST']._serialized_end=710
-  _globals['_REPLY']._serialized_start=713
-  _globals['_REPLY']._serialized_end=845
-  _globals['_CATCHUP']._serialized_start=847
-  _globals['_CATCHUP']._serialized_end=871
-  _globals['_REJECTION']._serialized_start=873
-  _globals['_REJECTION']._serialized_end=900
-  _globals['_STOP']._serialized_start=903
-  _globals['_STOP']._serialized_end=1042
-  _globals['_STOP_REASON']._serialized_start=985
-  _globals['_STOP_REASON']._serialized_end=1042
-  _globals['_TRAINING']._serialized_start=1146
-  _globals['_TRAINING']._serialized_end=1200
+  _globals['_ENCODING']._serialized_start=1352
+  _globals['_ENCODING']._serialized_end=1452
+  _globals['_UP']._serialized_start=41
+  _globals['_UP']._serialized_end=240
+  _globals['_DOWN']._serialized_start=243
+  _globals['_DOWN']._serialized_end=494
+  _globals['_SIGNAL']._serialized_start=496
+  _globals['_SIGNAL']._serialized_end=504
+  _globals['_HELLO']._serialized_start=507
+  _globals['_HELLO']._serialized_end=675
+  _globals['_HELLO_TERMSENTRY']._serialized_start=631
+  _globals['_HELLO_TERMSENTRY']._serialized_end=675
+  _globals['_WELCOME']._serialized_start=678
+  _globals['_WELCOME']._serialized_end=847
+  _globals['_BROADCAST']._serialized_start=850
+  _globals['_BROADCAST']._serialized_end=1018
+  _globals['_REPLY']._serialized_start=1021
+  _globals['_REPLY']._serialized_end=1153
+  _globals['_CATCHUP']._serialized_start=1155
+  _globals['_CATCHUP']._serialized_end=1179
+  _globals['_REJECTION']._serialized_start=1181
+  _globals['_REJECTION']._serialized_end=1208
+  _globals['_STOP']._serialized_start=1211
+  _globals['_STOP']._serialized_end=1350
+  _globals['_STOP_REASON']._serialized_start=1293
+  _globals['_STOP_REASON']._serialized_end=1350
+  _globals['_TRAINING']._serialized_start=1454
+  _globals['_TRAINING']._serialized_end=1508
 # @@protoc_insertion_point(module_scope)

@@ -27,33 +27,45 @@ GSPAR: Encoding
 CUSTOM: Encoding
 
 class Up(_message.Message):
-    __slots__ = ("hello", "reply", "chunk")
+    __slots__ = ("hello", "reply", "chunk", "ack", "working", "goodbye")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    ACK_FIELD_NUMBER: _ClassVar[int]
+    WORKING_FIELD_NUMBER: _ClassVar[int]
+    GOODBYE_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     reply: Reply
     chunk: bytes
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    ack: Signal
+    working: Signal
+    goodbye: Signal
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., chunk: _Optional[bytes] = ..., ack: _Optional[_Union[Signal, _Mapping]] = ..., working: _Optional[_Union[Signal, _Mapping]] = ..., goodbye: _Optional[_Union[Signal, _Mapping]] = ...) -> None: ...
 
 class Down(_message.Message):
-    __slots__ = ("welcome", "broadcast", "chunk", "catch_up", "rejection", "stop")
+    __slots__ = ("welcome", "broadcast", "chunk", "catch_up", "rejection", "stop", "ack")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     BROADCAST_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     CATCH_UP_FIELD_NUMBER: _ClassVar[int]
     REJECTION_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    ACK_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     broadcast: Broadcast
     chunk: bytes
     catch_up: CatchUp
     rejection: Rejection
     stop: Stop
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., broadcast: _Optional[_Union[Broadcast, _Mapping]] = ..., chunk: _Optional[bytes] = ..., catch_up: _Optional[_Union[CatchUp, _Mapping]] = ..., rejection: _Optional[_Union[Rejection, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ...) -> None: ...
+    ack: Signal
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., broadcast: _Optional[_Union[Broadcast, _Mapping]] = ..., chunk: _Optional[bytes] = ..., catch_up: _Optional[_Union[CatchUp, _Mapping]] = ..., rejection: _Optional[_Union[Rejection, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., ack: _Optional[_Union[Signal, _Mapping]] = ...) -> None: ...
+
+class Signal(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("version", "terms", "checkpoints")
+    __slots__ = ("version", "terms", "checkpoints", "session", "received")
     class TermsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -64,18 +76,32 @@ class Hello(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
     version: int
     terms: _containers.ScalarMap[str, str]
     checkpoints: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, version: _Optional[int] = ..., terms: _Optional[_Mapping[str, str]] = ..., checkpoints: _Optional[_Iterable[int]] = ...) -> None: ...
+    session: int
+    received: int
+    def __init__(self, version: _Optional[int] = ..., terms: _Optional[_Mapping[str, str]] = ..., checkpoints: _Optional[_Iterable[int]] = ..., session: _Optional[int] = ..., received: _Optional[int] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("round", "checkpoint")
+    __slots__ = ("round", "checkpoint", "session", "received", "resend_from", "working_every", "schedule_rounds")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    RESEND_FROM_FIELD_NUMBER: _ClassVar[int]
+    WORKING_EVERY_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_ROUNDS_FIELD_NUMBER: _ClassVar[int]
     round: int
     checkpoint: int
-    def __init__(self, round: _Optional[int] = ..., checkpoint: _Optional[int] = ...) -> None: ...
+    session: int
+    received: int
+    resend_from: int
+    working_every: float
+    schedule_rounds: int
+    def __init__(self, round: _Optional[int] = ..., checkpoint: _Optional[int] = ..., session: _Optional[int] = ..., received: _Optional[int] = ..., resend_from: _Optional[int] = ..., working_every: _Optional[float] = ..., schedule_rounds: _Optional[int] = ...) -> None: ...
 
 class Broadcast(_message.Message):
     __slots__ = ("round", "encoding", "overwrite", "data", "remaining", "snapshot", "phase", "checkpoint")

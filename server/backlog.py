@@ -33,6 +33,9 @@ class Backlog:
         while len(self._entries) > max(1, self._newest - round + 1):
             self._drop_oldest()
 
+    def has_dropped(self, round: int) -> bool:
+        return bool(self._entries) and round < self._entries[0][0]
+
     def since(self, round: int) -> list[bytes] | None:
         """The frames for a worker that has every broadcast before `round`; None if some are gone."""
         if not self._entries or not self._entries[0][0] <= round <= self._newest:

@@ -11,13 +11,15 @@ from typing import Any, Self
 
 import tomli_w
 
+from byzwire.common import plugins
 from byzwire.common.arrays import Floats
 from byzwire.common.checkpoints import Checkpoint, CheckpointStore
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
 from byzwire.common.files import locked, replacing, writing
 from byzwire.common.settings import terms
-from byzwire.common.settings.files import read_toml
+from byzwire.common.settings.files import parse_section, read_toml
+from byzwire.common.settings.schema import Defense, Settings
 
 EXPERIMENT = "experiment.toml"
 MODEL = "model.safetensors"
@@ -40,6 +42,25 @@ def read_history(folder: Path) -> list[dict[str, Any]]:
         raise InputError(f"{folder / HISTORY}: not a run's history: {error}") from None
 
 
+def as_saved(settings: Settings, folder: Path) -> Settings:
+    """The settings of a resume. The defence and a schedule's span stay the run's own, unless they are given.
+
+    Their defaults depend on the release and on `rounds`, either of which may have changed since.
+    """
+    if not (folder / EXPERIMENT).exists() or not (folder / CHECKPOINTS).is_dir():
+        return settings
+    table = read_toml(folder / EXPERIMENT)
+    saved, defense, method = table.get("defense", {}), settings.defense, settings.method
+    kept = {key: saved[key] for key in {"tolerate", "chain"} - defense.model_fields_set if key in saved}
+    if any(plugins.split(link["name"]) for link in kept.get("chain", ())):
+        del kept["chain"]  # Code runs only if the caller names it.
+    own = parse_section(Defense, kept, f"{folder / EXPERIMENT}: defense.")
+    defense = defense.updated(**{key: getattr(own, key) for key in kept})
+    if method.schedule and (span := table.get("method", {}).get("schedule", {}).get("rounds")):
+        method = method.updated(schedule=method.schedule.resolve(span))
+    return settings.updated(defense=defense, method=method)
+
+
 class RunFolder:
     """Locked for as long as it is entered. `checkpoint` is the one to resume from, if any."""
 
@@ -48,6 +69,7 @@ class RunFolder:
         self.path = path
         self.store = CheckpointStore(path / CHECKPOINTS / "server")
         self.checkpoint: Checkpoint | None = None
+        self.first_loss: float | None = None  # That of a resumed run, at round 0.
         self._experiment = experiment
         self._resume = resume
         self._files = ExitStack()
@@ -62,6 +84,8 @@ class RunFolder:
             with replacing(self.path / EXPERIMENT) as draft:
                 draft.write_text(tomli_w.dumps(self._experiment.settings.as_table()), "utf-8")
             self._cut_history()
+            with suppress(InputError, IndexError, KeyError):  # A history may be absent, or have no row yet.
+                self.first_loss = read_history(self.path)[0]["loss"]
             self._files = files.pop_all()
         return self
 

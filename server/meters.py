@@ -57,6 +57,8 @@ class Meters:
         self.rounds = Durations()
         self.replies = Durations()
         self.phases: dict[Phase, float] = dict.fromkeys(get_args(Phase), 0.0)
+        self.waited_for: defaultdict[int, float] = defaultdict(float)  # Seconds, by worker.
+        self._arrivals: dict[int, float] = {}  # Of the replies that the open round waited for, in order.
         self._earlier_sockets: Flow | None = Flow()
         self._started = started
         self._earlier_seconds = 0.0
@@ -76,14 +78,25 @@ class Meters:
         if self._startup is None:
             self._startup = self._opened - self._started
 
+    def end_waiting(self, late: Iterable[int]) -> None:
+        """Charge each worker for the time by which it came after the first half of the round's replies."""
+        arrivals = self._arrivals | dict.fromkeys(late, self.lap("waiting"))
+        times = list(arrivals.values())
+        half = (len(times) + 1) // 2
+        for worker in list(arrivals)[half:]:
+            self.waited_for[worker] += arrivals[worker] - times[half - 1]
+        self._arrivals.clear()
+
     def close_round(self) -> None:
         self.rounds.add(self.lap("aggregating") - self._opened)
 
-    def count_reply(self, worker: int, seconds: float) -> None:
+    def count_reply(self, worker: int, seconds: float, *, awaited: bool) -> None:
         link = self.links[worker]
         link.replies += 1
         link.reply_seconds += seconds
         self.replies.add(seconds)
+        if awaited:
+            self._arrivals[worker] = self._lapped
 
     def elapsed(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._started
@@ -101,6 +114,7 @@ class Meters:
             "bytes": self.bytes(),
             "seconds": self.elapsed(),
             "durations": list(self.rounds.steps.items()),
+            "waited_for": list(self.waited_for.items()),
         }
 
     def restore(self, record: dict[str, Any]) -> None:
@@ -109,3 +123,4 @@ class Meters:
         self._earlier_sockets = None if sockets["up"] is None else Flow(**sockets)
         self._earlier_seconds = record["seconds"]
         self.rounds = Durations(record["durations"])
+        self.waited_for.update(record["waited_for"])

@@ -91,9 +91,11 @@ class RunCollector(Collector):
 
     def _workers(self) -> Iterator[Metric]:
         seats = self._training.rounds.seats
+        waited = [self._training.meters.waited_for.get(seat.worker, 0.0) for seat in seats]
         columns: list[tuple[str, str, list[float]]] = [
             ("worker_connected", "1 if connected", [seat.connection is not None for seat in seats]),
             ("worker_rounds_total", "Rounds that used its row", [seat.aggregated for seat in seats]),
+            ("worker_waited_seconds_total", "Time by which it held up the rounds", waited),
             ("worker_suspicion", "How unlike the others its row is", self._suspicion.scores.tolist()),
         ]
         for name, text, values in columns:

@@ -3,31 +3,28 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import grpc
 
 from byzwire.common.errors import InputError
 from byzwire.common.experiment import Experiment
-from byzwire.common.wire import health, transport
+from byzwire.common.wire import broadcasts, health, transport
 from byzwire.common.wire.transport import Timing
 from byzwire.server.admission import Gate
+from byzwire.server.deadlines import Deadlines
 from byzwire.server.service import Service
 from byzwire.server.training import Summary, Training
 
 _SECONDS_TO_FINISH_ROUND = 5.0  # After a signal. Container engines allow 10 before they kill.
 _SECONDS_TO_JOIN_FINISHED = 3.0  # For workers to come and hear that a resumed run is already over.
 _SECONDS_PER_PATROL = 1.0
-
-Grace = Callable[[float], float]
+_MOST_SECONDS_PER_LOOK = 0.5  # At the progress of the workers that a round waits for.
+_SECONDS_TO_NAME_THE_SLOW = 10.0
+_SECONDS_TO_DRAIN = 60.0  # For a Stop to follow what is already under way on a thin link.
 
 log = logging.getLogger(__name__)
-
-
-def adaptive_grace(seconds_taken: float) -> float:
-    """How much longer to wait for the last `tolerate` workers, given what the others took."""
-    return max(1.0, 3 * seconds_taken)
 
 
 class Server:
@@ -39,7 +36,6 @@ class Server:
         address: str,
         gate: Gate,
         credentials: grpc.ServerCredentials | None = None,
-        default_grace: Grace | None = None,
         timing: Timing | None = None,
         pace: float = 0.0,
     ) -> None:
@@ -48,8 +44,7 @@ class Server:
         self._settings = settings = experiment.settings
         self._gate = gate
         self._timing = timing or Timing()
-        fixed = settings.grace
-        self._grace = default_grace if fixed is None else lambda _: fixed
+        self._longest = broadcasts.longest(experiment.context) + experiment.context.uplink.longest
         self._enough = settings.workers - experiment.tolerate
         self._loop = asyncio.get_running_loop()
         self._cutoff = math.inf
@@ -96,8 +91,8 @@ class Server:
             while not training.status and not self.interrupted:
                 next_start = self._loop.time() + self._pace
                 training.open()
-                await self._collect(training)
-                if not (self.interrupted and training.rounds.faulty() is None):
+                await self._collect(training, service)
+                if not training.status and not (self.interrupted and training.rounds.faulty() is None):
                     training.close()
                 await self._until(lambda: self.interrupted or bool(training.status), next_start)
             training.end("interrupted")
@@ -125,40 +120,64 @@ class Server:
         ):
             log.warning("workers %s did not join within join_timeout = %g s", absent, seconds)
 
-    async def _collect(self, training: Training) -> None:
-        rounds, opened = training.rounds, self._loop.time()
-        deadline = timeout = opened + self._settings.round_timeout
-        if self._grace and not rounds.first:
-            await self._until(lambda: not rounds.awaited or len(rounds.fresh) >= self._enough, deadline)
-            now = self._loop.time()
-            deadline = min(deadline, now + self._grace(now - opened))
-        await self._until(lambda: not rounds.awaited, deadline)
+    async def _collect(self, training: Training, service: Service) -> None:
+        """Wait for the open round's replies, and then, if they are too few, for its quorum."""
+        rounds, settings, now = training.rounds, self._settings, self._loop.time
+        deadlines = Deadlines(now(), settings.round_timeout, self._longest)
+        look = min(_MOST_SECONDS_PER_LOOK, settings.round_timeout / 10)
+
+        def all_late(workers: Iterable[int]) -> bool:
+            return deadlines.latest(now(), service.activity(workers)) <= now()
+
+        async def wait_for_replies(enough: float, end: float) -> None:
+            name_at = now() + _SECONDS_TO_NAME_THE_SLOW
+
+            def done() -> bool:
+                return not rounds.awaited or len(rounds.fresh) >= enough or bool(training.status)
+
+            while not await self._until(done, min(now() + look, end)):
+                if now() >= min(end, self._cutoff) or all_late(rounds.awaited):
+                    return
+                if len(rounds.awaited) > len(rounds.fresh):
+                    name_at = now() + _SECONDS_TO_NAME_THE_SLOW
+                elif now() > name_at:
+                    name_at = math.inf
+                    log.info("round %d is waiting for workers %s", rounds.round, sorted(rounds.awaited))
+
+        end = math.inf
+        if settings.grace is not None and not rounds.first:
+            await wait_for_replies(self._enough, end)
+            end = now() + settings.grace
+        await wait_for_replies(math.inf, end)
         if rounds.faulty() is not None:
             return
 
         def quorate() -> bool:
             rounds.recall()
-            return rounds.faulty() is not None or self.interrupted
+            return rounds.faulty() is not None or self.interrupted or bool(training.status)
 
-        deadline = self._join_by if rounds.first else self._loop.time() + self._settings.join_timeout
-        if not await self._until(quorate, min(deadline, self._loop.time() + 1)):
-            log.warning(
-                "round %d is below its quorum, and waits for workers %s", rounds.round, rounds.missing()
-            )
-            await self._until(quorate, deadline)
-            await self._until(lambda: quorate() or not any(seat.asked for seat in rounds.seats), timeout)
+        end = self._join_by if rounds.first else now() + settings.join_timeout
+        if await self._until(quorate, min(end, now() + 1)):
+            return
+        log.warning("round %d is below its quorum, and waits for workers %s", rounds.round, rounds.missing())
+        while not await self._until(quorate, now() + look):
+            if all_late(seat.worker for seat in rounds.seats if seat.asked) and now() >= end:
+                return
 
     async def _see_off(self, training: Training, service: Service) -> None:
-        """Give the workers time to save their state and hang up. One that owes a reply gets less."""
-        seats = training.rounds.seats
-        self._cutoff = math.inf
-        in_step = {seat.worker for seat in seats if seat.synced and seat.idle}
-        await self._until(
-            lambda: in_step.isdisjoint(service.seated), self._loop.time() + self._timing.farewell
-        )
-        if training.status in ("finished", "diverged"):  # Else it would go on looking for a server.
-            seconds = min(self._settings.round_timeout, _SECONDS_TO_FINISH_ROUND)
-            await self._until(lambda: not service.seated, self._loop.time() + seconds)
+        """Give the workers time to save their state and hang up."""
+        now, self._cutoff = self._loop.time, math.inf
+        in_step = {seat.worker for seat in training.rounds.seats if seat.synced and seat.idle}
+        await self._until(lambda: in_step.isdisjoint(service.seated), now() + self._timing.farewell)
+        if training.status not in ("finished", "diverged"):
+            return
+        # One that misses this Stop would go on looking for a server.
+        seconds = min(self._settings.round_timeout, _SECONDS_TO_FINISH_ROUND)
+        deadlines, end = Deadlines(now(), seconds, 0), now() + _SECONDS_TO_DRAIN
+        while not await self._until(lambda: not service.seated and not service.expected_back(), now() + 0.1):
+            all_late = deadlines.latest(now(), service.activity(service.seated)) <= now()
+            if (all_late and not service.expected_back()) or now() >= min(end, self._cutoff):
+                return
 
     async def _until(self, condition: Callable[[], bool], deadline: float) -> bool:
         self._condition = condition

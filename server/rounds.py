@@ -3,6 +3,8 @@
 A worker is asked one thing at a time. While it has not answered it is sent nothing, and the broadcasts that
 it misses wait in the backlog. So the server knows exactly which message may come next from each worker, and
 every other message is rejected.
+
+Lateness proves nothing: any absent worker may be honest, so every attacker may be among those present.
 """
 
 import logging
@@ -18,11 +20,16 @@ from byzwire.common.settings.terms import disagreements
 from byzwire.common.streams import Streams
 from byzwire.common.wire import broadcasts, frames
 from byzwire.common.wire.message import Message
-from byzwire.proto.byzwire_pb2 import Down, Hello, Reply, Up
+from byzwire.proto.byzwire_pb2 import Down, Hello, Reply, Up, Welcome
 from byzwire.server.backlog import Backlog
-from byzwire.server.seat import Connection, Seat
+from byzwire.server.seat import STUCK_AFTER, Connection, Seat, Session
 
 MAX_REJECTIONS = 8  # After so many with no new request between them, the worker is flooding.
+_MOST_SECONDS_OF_SILENCE = 15.0
+CUT_SHORT = (
+    "its connections keep ending in the middle of a message. If a proxy stands between, lift its limit on "
+    "the size of a request; for nginx, set `client_max_body_size 0`"
+)
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +46,8 @@ class Rounds:
         self.round = 0  # The open round, or else the next to open; so also the number of steps taken.
         self.first = True  # No round has closed since the start or the resume.
         self.is_open = False
+        self.working_every = min(experiment.settings.round_timeout / 4, _MOST_SECONDS_OF_SILENCE)
+        self.allocate: frames.Allocate = frames.in_memory  # Room for a long reply.
         self.awaited: set[int] = set()
         self.fresh: set[int] = set()  # Whose rows go into the next aggregate.
         self.rejected = 0
@@ -65,22 +74,31 @@ class Rounds:
         return up.hello
 
     def join(self, worker: int, hello: Hello, connection: Connection) -> None:
-        """Seat a worker, in the place of any connection that it had."""
-        self.leave(worker)
+        """Seat a worker, in the place of any connection that it had. One that kept its state goes on."""
         seat = self.seats[worker]
-        seat.connection, seat.recalled, seat.rejections = connection, False, 0
-        seat.synced = seat.stamp != 0 and seat.stamp in hello.checkpoints
-        if seat.stamp and not seat.synced:
-            log.warning("worker %d lacks the checkpoint that the run resumed from, so it resyncs", worker)
-        welcome = Down(welcome={"round": self.round, "checkpoint": seat.stamp if seat.synced else 0})
-        self._send(seat, [welcome.SerializeToString()])
+        unread = seat.session.resume(hello) if seat.synced else None
+        seat.connection, seat.away, seat.recalled, seat.rejections = connection, False, False, 0
+        if unread is None:
+            self._begin_session(seat, hello)
+        else:
+            self._resume_session(seat, hello, unread)
+        if worker in self.awaited and seat.idle:
+            self._ask(seat)
 
     def leave(self, worker: int) -> None:
+        """Its connection is lost, which may be an accident. It may come back and go on."""
+        log.warning("worker %d was disconnected in round %d", worker, self.round)
+        self.seats[worker].connection = None
+
+    def expel(self, worker: int) -> None:
+        """End its connection and its session, and wait for it no longer."""
         seat = self.seats[worker]
-        if self._desync(seat):
-            log.warning("worker %d was disconnected in round %d", worker, self.round)
-            seat.owes = True
-        seat.connection = None
+        if seat.synced:
+            self._back_off(seat, "was thrown out", accident=False)
+        self.awaited.discard(worker)
+        connection, seat.connection = seat.connection, None
+        if connection:
+            connection.evict()
 
     def open(self, checkpoint: int = 0) -> None:
         """Ask every worker that is ready. `checkpoint` is a stamp for them to save their state under."""
@@ -94,11 +112,14 @@ class Rounds:
         for seat in self.seats:
             seat.recalled = False
             if seat.idle and (seat.synced or self.round >= seat.resync.until):
-                if self.first or (not seat.owes and self.round >= seat.waiting.until):
-                    self.awaited.add(seat.worker)
+                self.awaited.add(seat.worker)
                 self._ask(seat)
+            elif seat.synced and seat.away and self._backlog.has_dropped(seat.next_round):
+                seat.desync()  # It would need a snapshot in any case.
             elif seat.synced:
                 oldest = min(oldest, seat.next_round)
+                if not seat.asked and not seat.away:  # It has only just lost its connection.
+                    self.awaited.add(seat.worker)
         self._backlog.keep_from(oldest)
 
     def recall(self) -> None:
@@ -111,24 +132,27 @@ class Rounds:
     def receive(self, worker: int, frame: bytes) -> None:
         """Take any bytes at all from a seated worker. A reply is applied whole or not at all."""
         seat = self.seats[worker]
+        session = seat.session
         try:
-            if seat.assembly is None:
+            if session.assembly is None:
                 reply = self._expected(seat, frames.parse(Up, frame))
                 if reply.remaining:
-                    seat.assembly = frames.Assembly(reply, self._context.uplink.longest)
+                    session.assembly = frames.Assembly(reply, self._context.uplink.longest, self.allocate)
                 else:
                     self._apply(seat, reply, reply.data)
-            elif (data := seat.assembly.add(frame)) is not None:
-                reply, seat.assembly = seat.assembly.head, None
-                self._apply(seat, reply, data)
+            elif (data := session.assembly.add(frame)) is not None:
+                self._apply(seat, session.assembly.head, data)
+            session.fruitless = 0
         except ProtocolError as error:
             self._reject(seat, error)
 
     def faulty(self) -> int | None:
         """The f with which the fresh rows can be aggregated, or None if they are below the quorum."""
-        return self._experiment.chain.faulty_among(
-            len(self.fresh), len(self.seats), self._experiment.tolerate
-        )
+        chain, tolerate, workers = self._experiment.chain, self._experiment.tolerate, len(self.seats)
+        if len(self.fresh) == workers:
+            return tolerate
+        illegal = sum(seat.illegal for seat in self.seats if seat.worker not in self.fresh)
+        return chain.faulty_among(len(self.fresh), workers, tolerate, illegal)
 
     def missing(self) -> list[int]:
         return [seat.worker for seat in self.seats if seat.worker not in self.fresh]
@@ -140,7 +164,8 @@ class Rounds:
         if faulty < self._least_faulty:
             self._least_faulty = faulty
             log.warning(
-                "round %d lacks workers %s; they count as faulty, and the chain bears only %d more",
+                "round %d lacks workers %s; those that sent illegal messages count as faulty, "
+                "and the chain bears %d more",
                 *(self.round, self.missing(), faulty),
             )
         present = np.array(sorted(self.fresh), np.int64)
@@ -152,13 +177,12 @@ class Rounds:
             array[:] = aggregate
         with np.errstate(over="ignore", invalid="ignore"):  # Divergence is reported from the model.
             self.half.step(aggregate, self.round)
-        for worker in self.awaited:
+        for worker in sorted(self.awaited):
             log.warning("worker %d missed the deadline of round %d", worker, self.round)
-            self.seats[worker].waiting.strike(self.round)
         for seat in self.seats:
             seat.aggregated += seat.worker in self.fresh
-            if seat.asked or not seat.connection:
-                seat.owes = True
+            if not seat.connection and seat.worker not in self.fresh:
+                seat.away = True
         self.present = len(self.fresh)
         self.missed += len(self.seats) - self.present
         self.awaited.clear()
@@ -173,7 +197,7 @@ class Rounds:
         in_step = [
             seat.worker
             for seat in self.seats
-            if seat.synced and seat.idle and seat.next_round == self.round and not self.is_open
+            if seat.synced and not seat.asked and seat.next_round == self.round and not self.is_open
         ]
         seats = [seat.record() for seat in self.seats]
         return {"rejected": self.rejected, "missed": self.missed, "in_step": in_step, "seats": seats}
@@ -186,6 +210,32 @@ class Rounds:
         for worker in record["in_step"]:
             self.seats[worker].stamp = stamp
 
+    def _begin_session(self, seat: Seat, hello: Hello) -> None:
+        if seat.synced and not seat.stamp:
+            self._back_off(seat, "came back without its state", accident=True)
+        seat.desync()
+        seat.session = Session()
+        seat.synced = seat.stamp != 0 and seat.stamp in hello.checkpoints
+        if seat.stamp and not seat.synced:
+            log.warning(
+                "worker %d lacks the checkpoint that the run resumed from, so it resyncs", seat.worker
+            )
+        self._welcome(seat, Welcome(checkpoint=seat.stamp if seat.synced else 0), [])
+
+    def _resume_session(self, seat: Seat, hello: Hello, unread: list[bytes]) -> None:
+        log.info("worker %d is back in round %d, and goes on where it was", seat.worker, self.round)
+        if seat.session.fruitless == STUCK_AFTER:
+            log.warning("worker %d gets nowhere: %s", seat.worker, CUT_SHORT)
+        resend_from = seat.session.frames_held if seat.asked and not unread else None
+        self._welcome(seat, Welcome(received=hello.received, resend_from=resend_from), unread)
+
+    def _welcome(self, seat: Seat, welcome: Welcome, unread: list[bytes]) -> None:
+        schedule = self._context.schedule
+        welcome.round, welcome.session = self.round, seat.session.id
+        welcome.working_every = self.working_every
+        welcome.schedule_rounds = schedule.span if schedule else 0
+        self._send(seat, [Down(welcome=welcome).SerializeToString(), *unread])
+
     def _ask(self, seat: Seat) -> None:
         encoded = self._backlog.since(seat.next_round) if seat.synced else None
         seat.asked = self._broadcast
@@ -196,6 +246,8 @@ class Rounds:
                 self._snapshot = snapshot, broadcasts.encode(snapshot, self._context)
             seat.asked, encoded = self._snapshot
         seat.synced, seat.next_round, seat.stamp, seat.rejections = True, self.round + 1, 0, 0
+        seat.session.request = encoded
+        seat.session.sent += len(encoded)
         self._send(seat, encoded)
 
     def _expected(self, seat: Seat, up: Up) -> Reply:
@@ -228,26 +280,25 @@ class Rounds:
         self.rejected += 1
         seat.offences[error.kind] += 1
         seat.rejections += 1
-        if self._desync(seat):
-            log.warning("worker %d was rejected in round %d: %s", seat.worker, self.round, error)
+        if seat.synced:
+            seat.illegal = True
+            self._back_off(seat, "was rejected", accident=False, cause=f": {error}")
+            seat.session.sent += 1
             self._send(seat, [Down(rejection={"reason": str(error)}).SerializeToString()])
         if seat.rejections >= MAX_REJECTIONS:
-            self._evict(seat)
+            self.expel(seat.worker)
 
-    def _desync(self, seat: Seat) -> bool:
-        """Give up on the worker's mirror. It is an offence, and returns True, once per snapshot sent."""
-        offence = seat.synced and not seat.stamp
-        if offence:
-            seat.resync.strike(self.round)
-        seat.synced, seat.asked, seat.assembly = False, None, None
-        self.awaited.discard(seat.worker)
-        return offence
+    def _back_off(self, seat: Seat, event: str, *, accident: bool, cause: str = "") -> None:
+        """The worker needs a snapshot, which is dear. So there is one strike for each that it is sent."""
+        seat.desync()
+        seat.resync.strike(self.round, accident=accident)
+        if seat.resync.until > self.round:
+            self.awaited.discard(seat.worker)
+        log.warning(
+            "worker %d %s in round %d%s; it may resync from round %d",
+            *(seat.worker, event, self.round, cause, seat.resync.until),
+        )
 
     def _send(self, seat: Seat, encoded: list[bytes]) -> None:
         if seat.connection and not seat.connection.send(encoded):
-            self._evict(seat)
-
-    def _evict(self, seat: Seat) -> None:
-        if connection := seat.connection:
-            self.leave(seat.worker)
-            connection.evict()
+            self.expel(seat.worker)

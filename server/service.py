@@ -2,23 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
 
 import grpc
 
-from byzwire.common.errors import ProtocolError
+from byzwire.common.errors import ProtocolError, RunError
+from byzwire.common.wire.frames import GOODBYE, WORKING
 from byzwire.common.wire.transport import Timing
 from byzwire.proto.byzwire_pb2 import Down, Stop
 from byzwire.server.admission import Gate
+from byzwire.server.deadlines import Activity
 from byzwire.server.sockets import Sockets
 from byzwire.server.stream import Context, Stream
 from byzwire.server.training import Training
 
-_STAGING_BYTES = 64 << 20
 _PARTING_FRAMES = 64
 _FREE_CALLS = 3  # An id that calls more often than this is made to wait, twice as long each time.
 _LONGEST_PAUSE = 2.0
-_CALM_SECONDS = 30.0
+_SECONDS_TO_FORGET_A_CALL = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,7 @@ class Service:
     def __init__(
         self, training: Training, gate: Gate, port: int, timing: Timing, changed: Callable[[], None]
     ):
+        self._training = training
         self._rounds = training.rounds
         self._meters = training.meters
         self._gate = gate
@@ -37,14 +41,12 @@ class Service:
         self._arriving: dict[int, Stream] = {}
         self.seated: dict[int, Stream] = {}
         self._leaving: dict[int, Stream] = {}
-        self._calls: dict[int, tuple[int, float]] = {}
+        self._calls: dict[int, tuple[float, float]] = {}
+        self._back_by: dict[int, float] = {}  # For those whose connection is lost.
         self._farewell: bytes | None = None
         self._refusals = 0
         self._sockets = Sockets(port)
         training.meters.read_sockets = self._sockets.read
-        # More slots than `tolerate`, so that workers who stall inside a long reply cannot take them all.
-        longest = training.experiment.context.uplink.longest
-        self._staging = asyncio.Semaphore(max(training.experiment.tolerate + 2, _STAGING_BYTES // longest))
 
     async def exchange(self, _requests: object, context: Context) -> None:
         worker = self._gate.identify(context.invocation_metadata() or ())
@@ -61,15 +63,17 @@ class Service:
             if await self._admit(worker, stream):
                 await self._listen(worker, stream)
             for _ in range(_PARTING_FRAMES):  # A dismissed worker hangs up once it has read why.
-                if self._leaving.get(worker) is not stream or await stream.read() is None:
+                if self._leaving.get(worker) is not stream or await stream.read() in (None, GOODBYE):
                     break
         except asyncio.CancelledError:
             if not stream.evicted:  # gRPC ends a call only if its handler returns.
                 raise
         finally:
             writer.cancel()
-            if self.seated.get(worker) is stream and not self._farewell:
-                self._rounds.leave(worker)
+            if self.seated.get(worker) is stream and self._rounds.seats[worker].connection:
+                self._back_by[worker] = time.monotonic() + self._timing.reconnect
+                if not self._farewell:
+                    self._rounds.leave(worker)
             for streams in (self._arriving, self.seated, self._leaving):
                 if streams.get(worker) is stream:
                     del streams[worker]
@@ -82,8 +86,27 @@ class Service:
         """Send the Stop to every worker, and to any that still arrives. The rounds hear no more."""
         self._farewell = frame
         for stream in self.seated.values():
-            if not stream.send([frame]):
-                stream.evict()
+            stream.send_stop(frame)
+
+    def activity(self, workers: Iterable[int]) -> Iterator[Activity]:
+        sockets = self._sockets.read()
+        for worker in workers:
+            session, flow = self._rounds.seats[worker].session, self._meters.links[worker].message
+            flow = sockets.get(worker, flow) if sockets else flow
+            stream = self.seated.get(worker)
+            yield Activity(
+                worker,
+                request=(session.id, session.sent),
+                moved=flow.up + flow.down,
+                heard_at=stream.heard_at if stream else -math.inf,
+                back_by=math.inf if stream else self._back_by.get(worker, -math.inf),
+                stuck=session.stuck,
+            )
+
+    def expected_back(self) -> bool:
+        """Whether a worker has only just lost its connection."""
+        now = time.monotonic()
+        return bool(self._leaving) or any(now < deadline for deadline in self._back_by.values())
 
     def evict_all(self) -> None:
         for streams in (self._arriving, self.seated, self._leaving):
@@ -96,7 +119,7 @@ class Service:
         for worker, stream in list(self.seated.items()):
             if self._gate.identify(stream.metadata) != worker:
                 log.warning("worker %d is shut out, since its token was revoked", worker)
-                stream.evict()
+                self._rounds.expel(worker)
 
     async def _admit(self, worker: int, stream: Stream) -> bool:
         with stream.deadline(self._timing.hello):
@@ -110,52 +133,60 @@ class Service:
             self._note_refusal(f"worker {worker} cannot join: {error}")
             self._dismiss(worker, stream, _stop(Stop.REFUSED, str(error)))
             return False
+        self._back_by.pop(worker, None)
         if self._farewell:
             self._dismiss(worker, stream, _stop(Down.FromString(self._farewell).stop.reason))
             return False
         if stale := self.seated.get(worker):
-            if self._rounds.seats[worker].assembly:
-                stale.evict()  # Or one id could hold two staging slots.
             self._dismiss(
                 worker, stale, _stop(Stop.REPLACED, f"another process has connected as worker {worker}")
             )
         self.seated[worker] = stream
+        stream.heard_at = -math.inf  # A Hello is no progress.
         self._rounds.join(worker, hello, stream)
         self._changed()
         return True
 
     async def _listen(self, worker: int, stream: Stream) -> None:
-        seat = self._rounds.seats[worker]
-        while self._deliver(worker, stream, await stream.read()):
-            if seat.assembly:
-                async with self._staging:
-                    while seat.assembly and seat.connection is stream and not self._farewell:
-                        with stream.deadline(self._timing.chunk):
-                            if not self._deliver(worker, stream, await stream.read()):
-                                return
+        seat, since, signals = self._rounds.seats[worker], time.monotonic(), 0
+        while (frame := await stream.read()) is not None and seat.connection is stream:
+            if self._farewell:
+                if frame == GOODBYE:
+                    seat.connection = None
+                    return
+            elif (
+                frame == WORKING and signals < 2 + 2 * (time.monotonic() - since) / self._rounds.working_every
+            ):
+                signals += 1  # Many more than were asked for are a flood, and the rounds reject them.
+                seat.session.fruitless = 0
+            else:
+                self._deliver(worker, stream, frame)
 
-    def _deliver(self, worker: int, stream: Stream, frame: bytes | None) -> bool:
+    def _deliver(self, worker: int, stream: Stream, frame: bytes) -> None:
         seat = self._rounds.seats[worker]
-        if frame is None or seat.connection is not stream:
-            return False
-        if not self._farewell:
-            accepted, arrived = seat.accepted, self._meters.lap("waiting")
+        accepted, awaited, arrived = (
+            seat.accepted,
+            worker in self._rounds.awaited,
+            self._meters.lap("waiting"),
+        )
+        try:
             self._rounds.receive(worker, frame)
-            self._meters.lap("decoding")
-            if seat.accepted > accepted:
-                self._meters.count_reply(worker, arrived - stream.sent_at)
-            self._changed()
-        return True
+        except RunError as error:
+            self._training.fail(error)
+        self._meters.lap("decoding")
+        if seat.accepted > accepted:
+            self._meters.count_reply(worker, arrived - stream.sent_at, awaited=awaited)
+        self._changed()
 
     def _dismiss(self, worker: int, stream: Stream, stop: bytes) -> None:
         _take_place(self._leaving, worker, stream)
-        stream.send([stop])
+        stream.send_stop(stop)
         stream.evict_in(self._timing.farewell)
 
     def _pause(self, worker: int) -> float:
         now = asyncio.get_running_loop().time()
         count, last = self._calls.get(worker, (0, now))
-        count = min(count + 1, 32) if now - last < _CALM_SECONDS else 1
+        count = min(max(0, count - (now - last) / _SECONDS_TO_FORGET_A_CALL) + 1, 16)
         self._calls[worker] = count, now
         return min(_LONGEST_PAUSE, 0.01 * 2 ** (count - _FREE_CALLS)) if count > _FREE_CALLS else 0
 

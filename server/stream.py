@@ -1,6 +1,7 @@
 """One worker's gRPC stream, as a connection whose sends never block the rounds."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +9,8 @@ from typing import Any
 
 import grpc
 
+from byzwire.common.wire.frames import GOODBYE, WORKING
+from byzwire.common.wire.outbox import Outbox
 from byzwire.server.meters import Flow
 from byzwire.server.sockets import Tap
 
@@ -26,18 +29,24 @@ class Stream:
         self.evicted = False
         self.tap: Tap | None = None
         self.sent_at = 0.0
+        self.heard_at = -math.inf
         self._context = context
         self._flows = flows
-        self._queue: asyncio.Queue[list[bytes]] = asyncio.Queue(_MAX_QUEUED)
+        self._outbox = Outbox(context.write, self._count_written)
         self._handler = asyncio.current_task()
         self._last_call: asyncio.TimerHandle | None = None
 
     def send(self, frames: list[bytes]) -> bool:
-        if self._queue.full():
+        if self._outbox.queued >= _MAX_QUEUED:
             return False
-        self._queue.put_nowait(frames)
+        self._outbox.put(frames)
         self.sent_at = time.monotonic()
         return True
+
+    def send_stop(self, frame: bytes) -> None:
+        """In the place of whatever is still queued."""
+        self._outbox.clear()
+        self._outbox.put([frame])
 
     def evict(self) -> None:
         if not self.evicted:
@@ -68,19 +77,24 @@ class Stream:
 
     async def _read(self) -> bytes | None:
         with suppress(grpc.aio.BaseError):
-            if isinstance(frame := await self._context.read(), bytes):
-                for flow in self._flows:
-                    flow.up += len(frame)
+            while isinstance(frame := await self._context.read(), bytes):
+                self.heard_at = time.monotonic()
+                if self._outbox.take_ack(frame):
+                    continue
+                if frame not in (WORKING, GOODBYE):
+                    self._outbox.acknowledge(frame)
+                    for flow in self._flows:
+                        flow.up += len(frame)
                 return frame
         return None
+
+    def _count_written(self, count: int) -> None:
+        for flow in self._flows:
+            flow.down += count
 
     async def write_queued(self) -> None:
         """Runs as a task of its own for as long as the stream lasts."""
         try:
-            while True:
-                for frame in await self._queue.get():
-                    for flow in self._flows:
-                        flow.down += len(frame)
-                    await self._context.write(frame)
+            await self._outbox.run()
         except grpc.aio.BaseError:
             self.evict()

@@ -17,11 +17,14 @@ from byzwire.proto.byzwire_pb2 import Down, Stop
 from byzwire.server.evaluator import Evaluator
 from byzwire.server.folder import RunFolder
 from byzwire.server.meters import Meters
-from byzwire.server.rounds import Rounds
+from byzwire.server.migration import current_facts
+from byzwire.server.rounds import CUT_SHORT, Rounds
+from byzwire.server.staging import Staging
 from byzwire.server.suspicion import Suspicion
 
 FORMAT = 1
 _LOSS_GROWTH = 1e6  # A loss so many times the first is divergence, though the model is still finite.
+_HARM_SHARE, _LEAST_HARM = 0.1, 0.001  # A last loss above the first by more than both is harm, not noise.
 
 Status = Literal["finished", "diverged", "interrupted", "failed"]
 Summary = dict[str, Any]
@@ -45,6 +48,7 @@ class Training:
         self.experiment = experiment
         self.settings = experiment.settings
         self.rounds = Rounds(experiment, x, secret)
+        self.rounds.allocate = Staging(experiment.staging_budget(), folder.path).allocate
         self.meters = Meters(started)
         self.status: Status | None = None
         self.reason: str | None = None
@@ -56,12 +60,14 @@ class Training:
         self._stamp = 0
         self._saved_round = 0
         self._evaluated_round = -1
-        self._loss_limit = 0.0
+        self._first_loss = folder.first_loss
+        self._blown_up = False
         self._largest = 0.01 * math.sqrt(np.finfo(x.dtype).max)  # Beyond this, gradients soon overflow.
         if checkpoint := folder.checkpoint:
             checkpoint.load_into(self.rounds.state())
-            self.rounds.restore(checkpoint.round, checkpoint.stamp, checkpoint.facts["rounds"])
-            self.meters.restore(checkpoint.facts["meters"])
+            facts = current_facts(checkpoint)
+            self.rounds.restore(checkpoint.round, checkpoint.stamp, facts["rounds"])
+            self.meters.restore(facts["meters"])
             self._saved_round = checkpoint.round
 
     def begin(self) -> None:
@@ -78,17 +84,9 @@ class Training:
     def close(self) -> None:
         """Step and take stock, or fail if the round is below its quorum."""
         if self.rounds.faulty() is None:
-            missing = self.rounds.missing()
-            slow = any(self.rounds.seats[worker].asked for worker in missing)
-            self.end(
-                "failed",
-                f"round {self.rounds.round} has too few workers to go on safely; "
-                f"missing: {', '.join(map(str, missing))}. "
-                f"{'Raise round_timeout if they are only slow' if slow else 'Start them'}, "
-                "then continue with --resume",
-            )
+            self.end("failed", self._why_no_quorum())
             return
-        self.meters.lap("waiting")
+        self.meters.end_waiting(self.rounds.awaited)
         self.rounds.close()
         self.meters.close_round()
         self._review(evaluate=self.rounds.round % settled(self.settings.eval_every) == 0)
@@ -101,6 +99,9 @@ class Training:
         """The first cause stands, except that a failure outranks a clean end."""
         if self.status is None or (status == "failed" and self.status in ("finished", "interrupted")):
             self.status, self.reason = status, reason
+
+    def fail(self, error: RunError) -> None:
+        self.end("failed", f"{error}; {self._way_on()}")
 
     def stop(self) -> bytes:
         """Write the last checkpoint, and return the frame that tells the workers to stop."""
@@ -128,6 +129,8 @@ class Training:
             "rejected_messages": rounds.rejected,
             "missed_replies": rounds.missed,
             "share_of_rounds": [seat.aggregated / max(1, rounds.round) for seat in rounds.seats],
+            "left_out": [seat.worker for seat in rounds.seats if seat.aggregated < rounds.round],
+            "seconds_waited_for": [round(self.meters.waited_for[seat.worker], 3) for seat in rounds.seats],
         }
         try:
             self._folder.write_model(rounds.half.x)
@@ -145,22 +148,50 @@ class Training:
             self._evaluate(urgent=decides)
         self._record(wait=False)
         if blown_up or self._loss_has_exploded():
+            self._blown_up = True
             self.end(
                 "diverged", f"the model blew up by round {round}; lower method.step, or use a robust chain"
             )
         elif over:
-            self.end("finished", self.rounds.half.finished or self.rounds.half.remark)
+            self._finish(self.rounds.half.finished or self.rounds.half.remark)
         elif self._target_is_reached():
-            self.end("finished", "target_grad_norm_sq was reached")
+            self._finish("target_grad_norm_sq was reached")
         if self._watcher:
             self._watcher(self)
 
     def _loss_has_exploded(self) -> bool:
-        loss = self.scores["loss"]
-        if self.experiment.private or loss is None:
+        first, loss = self._first_loss, self.scores["loss"]
+        if self.experiment.private or first is None or loss is None:
             return False
-        self._loss_limit = self._loss_limit or _LOSS_GROWTH * max(1.0, loss)
-        return loss > self._loss_limit
+        return loss > _LOSS_GROWTH * max(1.0, first)
+
+    def _finish(self, remark: str | None) -> None:
+        """A run that did harm does not say that it finished."""
+        first, last = self._first_loss, self.scores["loss"]
+        if first is None or (last is not None and last - first <= max(_HARM_SHARE * abs(first), _LEAST_HARM)):
+            self.end("finished", remark)
+            return
+        self.end(
+            "diverged",
+            f"the loss rose from {first:.4g} to {math.inf if last is None else last:.4g}; lower method.step, "
+            "or if workers attack, raise defense.tolerate or use another chain",
+        )
+
+    def _why_no_quorum(self) -> str:
+        rounds = self.rounds
+        missing = [rounds.seats[worker] for worker in rounds.missing()]
+        if stuck := next((seat for seat in missing if seat.session.stuck), None):
+            mend = f"For worker {stuck.worker}, {CUT_SHORT}"
+        elif any(seat.illegal for seat in missing):
+            mend = "The log says why messages were rejected. Mend that"
+        elif any(seat.asked and seat.connection for seat in missing):
+            mend = "Raise round_timeout if they are only slow"
+        else:
+            mend = "Start them"
+        return (
+            f"round {rounds.round} has too few workers to go on safely; "
+            f"missing: {', '.join(str(seat.worker) for seat in missing)}. {mend}, then continue with --resume"
+        )
 
     def _target_is_reached(self) -> bool:
         # Only at the regular evaluations, so that a pause does not move the round at which a run ends.
@@ -187,17 +218,19 @@ class Training:
     def _record(self, *, wait: bool) -> None:
         for scores, (round, totals) in self.evaluator.finished(wait=wait):
             self.scores = scores
+            if self._first_loss is None:
+                self._first_loss = scores["loss"]
             try:
                 self._folder.append_history({"round": round, **self.scores, **totals})
             except RunError as error:
-                self.end("failed", f"{error}; {self._way_on()}")
+                self.fail(error)
 
     def _gradient_evaluations(self) -> int:
         return sum(seat.evaluations for seat in self.rounds.seats[: self.settings.honest])
 
     def _save(self, stamp: int) -> bool:
         rounds = self.rounds
-        if rounds.round == self._saved_round or self.status == "diverged":
+        if rounds.round == self._saved_round or self._blown_up:
             return False
         self._record(wait=True)  # A resume writes no row from before its checkpoint.
         facts = {
@@ -209,7 +242,7 @@ class Training:
             if self._folder.resumable:
                 self._folder.store.save(rounds.round, stamp, rounds.state(), facts)
         except RunError as error:
-            self.end("failed", f"{error}; {self._way_on()}")
+            self.fail(error)
             return False
         self._saved_round = rounds.round
         return True

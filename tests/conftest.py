@@ -23,6 +23,11 @@ def blobs(tmp_path_factory):
 
 
 @pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
 def processes(tmp_path):
     with Processes(tmp_path) as started:
         yield started

@@ -4,21 +4,31 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import grpc
 
 from byzwire.common.errors import InputError, ProtocolError, RunError
-from byzwire.common.wire import broadcasts, transport
-from byzwire.common.wire.channel import channel_to
+from byzwire.common.methods.base import Broadcast
+from byzwire.common.wire import broadcasts, frames, transport
+from byzwire.common.wire.channel import channel_to, route_to
+from byzwire.common.wire.outbox import Outbox
 from byzwire.common.wire.transport import Timing
-from byzwire.proto.byzwire_pb2 import Stop
+from byzwire.proto.byzwire_pb2 import Down, Stop, Welcome
+from byzwire.worker import steps
 from byzwire.worker.participant import Participant
+from byzwire.worker.session import Session
+
+Call = grpc.aio.StreamStreamCall[bytes, bytes]
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 _LINGER_SECONDS = 3.0
+_STREAM_ENDED = (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +43,8 @@ class Route:
 
 
 class Client:
+    """The connection and the computing are separate tasks, so that neither has to wait for the other."""
+
     def __init__(self, participant: Participant, route: Route) -> None:
         self.participant = participant
         self.connected = False
@@ -40,31 +52,45 @@ class Client:
         self.bytes_up = self.bytes_down = 0
         self.compute_seconds = 0.0
         self._route = route
+        self._session = Session(participant.experiment.context)
+        self._events: asyncio.Queue[tuple[Session, Broadcast | Down]] = asyncio.Queue()
+        self._unhandled = 0  # The broadcasts among those, and the one in hand.
+        self._outbox: Outbox | None = None  # That of the connection, once the server has welcomed it.
+        self._stop: Stop | None = None
 
     async def run(self) -> None:
         """Take part until the run is over, or until the connection is lost and `reconnect` is False."""
+        try:
+            await _first_of(self._stay_connected(), self._compute())
+        except ProtocolError as error:
+            raise RunError(f"the server sent worker {self.participant.worker} {error}") from None
+
+    async def _stay_connected(self) -> None:
         worker, route, clock = self.participant.worker, self._route, asyncio.get_running_loop().time
-        heard, pause, reported = clock(), _FIRST_PAUSE, False
-        hello = self.participant.hello()
+        heard, pause, reported, hello = clock(), _FIRST_PAUSE, False, self._hello()
+        server = route_to(route.address)
         while True:
             cause = await self._converse(hello)
             if self._is_over() or not self.reconnect:
                 return
             if self.connected:
-                self.connected, heard, pause, reported = False, clock(), _FIRST_PAUSE, False
-                hello = self.participant.hello()
+                if not self._stop:
+                    log.info("worker %d lost its connection: %s", worker, cause)
+                heard, pause, reported, hello = clock(), _FIRST_PAUSE, False, self._hello()
+                self.connected, self._stop = False, None
             elif clock() - heard > route.patience:
-                raise RunError(
-                    f"worker {worker} gave up on {route.address} after {route.patience:g} s: {cause}"
-                )
+                raise RunError(f"worker {worker} gave up on {server} after {route.patience:g} s: {cause}")
             elif not reported:
                 reported = True
-                log.info("worker %d waits for the server at %s: %s", worker, route.address, cause)
+                log.info("worker %d waits for the server at %s: %s", worker, server, cause)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
+    def _hello(self) -> bytes:
+        return self.participant.hello(self._session.id, self._session.received)
+
     def _is_over(self) -> bool:
-        stop = self.participant.stop
+        stop = self._stop
         if stop and stop.reason == Stop.REFUSED:
             raise InputError(f"the server refused worker {self.participant.worker}: {stop.detail}")
         if stop and stop.reason == Stop.REPLACED:
@@ -73,9 +99,8 @@ class Client:
 
     async def _converse(self, hello: bytes) -> str:
         """One connection, from start to end. Returns why it ended."""
-        participant, route = self.participant, self._route
-        inbox = broadcasts.Inbox(participant.experiment.context)
-        metadata = [(transport.WORKER_KEY, str(participant.worker))]
+        worker, route = self.participant.worker, self._route
+        metadata = [(transport.WORKER_KEY, str(worker))]
         if route.token:
             metadata.append((transport.TOKEN_KEY, f"Bearer {route.token}"))
         async with self._channel() as channel:
@@ -83,33 +108,96 @@ class Client:
                 f"/{transport.SERVICE}/{transport.METHOD}"
             )
             call = method(metadata=tuple(metadata))
+            outbox = Outbox(call.write, self._count_written)
+            outbox.put([hello])
+            writer = asyncio.create_task(_write(outbox))
             try:
-                await call.write(hello)
-                self.bytes_up += len(hello)
-                while not participant.stop and isinstance(frame := await call.read(), bytes):
-                    self.connected = True
-                    for place, answer in enumerate(self._answers(inbox, frame)):
-                        if participant.delay and not place:
-                            await asyncio.sleep(participant.delay)
-                        await call.write(answer)
-                        self.bytes_up += len(answer)
-            except ProtocolError as error:
-                raise RunError(f"the server sent worker {participant.worker} {error}") from None
-            except (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError):
+                await self._listen(call, outbox)
+            except _STREAM_ENDED:
                 if await call.code() == grpc.StatusCode.UNAUTHENTICATED:
-                    problem = await call.details()
-                    raise InputError(f"the server refused worker {participant.worker}: {problem}") from None
+                    raise InputError(f"the server refused worker {worker}: {await call.details()}") from None
                 cause = await call.details()
                 hung_up = not route.certificate and not self.connected and "refused" not in cause
                 return cause + " (a server with keys takes no plaintext)" * hung_up
+            finally:
+                self._outbox = None
+                writer.cancel()
         return "the server closed the stream"
 
-    def _answers(self, inbox: broadcasts.Inbox, frame: bytes) -> Iterable[bytes]:
-        self.bytes_down += len(frame)
-        start, event = time.monotonic(), inbox.feed(frame)
-        answers = self.participant.handle(event) if event else ()
-        self.compute_seconds += time.monotonic() - start
-        return answers
+    async def _listen(self, call: Call, outbox: Outbox) -> None:
+        reporter = None
+        try:
+            while isinstance(frame := await call.read(), bytes):
+                if outbox.take_ack(frame):
+                    continue
+                outbox.acknowledge(frame)
+                self.bytes_down += len(frame)
+                self.connected = True
+                event = self._session.read(frame)
+                if isinstance(event, Down) and event.HasField("welcome"):
+                    self._welcome(event, outbox)
+                    reporter = reporter or asyncio.create_task(self._report_work(event.welcome, outbox))
+                elif isinstance(event, Down) and event.HasField("stop"):
+                    await self._take_leave(event, call, outbox)
+                    return
+                elif event:
+                    self._hand_over(event)
+        finally:
+            if reporter:
+                reporter.cancel()
+
+    def _welcome(self, event: Down, outbox: Outbox) -> None:
+        self._outbox = outbox
+        if event.welcome.session == self._session.id:
+            outbox.put(self._session.rest_of_reply(event.welcome))
+        else:
+            self._session = Session(self.participant.experiment.context, event.welcome.session)
+            self._hand_over(event)
+
+    async def _take_leave(self, event: Down, call: Call, outbox: Outbox) -> None:
+        self._stop, self._outbox = event.stop, None
+        outbox.clear()
+        if event.stop.checkpoint:
+            self._hand_over(event)
+            await self._events.join()
+        outbox.signal(frames.GOODBYE)
+        with suppress(TimeoutError, *_STREAM_ENDED):
+            async with asyncio.timeout(_LINGER_SECONDS):  # Hanging up at once could lose the goodbye.
+                await call.code()
+
+    async def _report_work(self, welcome: Welcome, outbox: Outbox) -> None:
+        while True:
+            if self._unhandled:
+                outbox.signal(frames.WORKING)
+            await asyncio.sleep(welcome.working_every)
+
+    def _hand_over(self, event: Broadcast | Down) -> None:
+        self._unhandled += isinstance(event, Broadcast)
+        self._events.put_nowait((self._session, event))
+
+    async def _compute(self) -> None:
+        participant, loop = self.participant, asyncio.get_running_loop()
+        while True:
+            session, event = await self._events.get()
+            start, request = time.monotonic(), isinstance(event, Broadcast)
+            if session is self._session:
+                steady = isinstance(event, Broadcast) and participant.is_steady(event)
+                reply = await steps.of_this_process().run(partial(participant.handle, event), steady=steady)
+                if reply and participant.delay:
+                    loop.call_later(participant.delay, self._send, session, reply)
+                elif reply:
+                    self._send(session, reply)
+            self.compute_seconds += time.monotonic() - start
+            self._unhandled -= request
+            self._events.task_done()
+
+    def _send(self, session: Session, reply: Iterable[bytes]) -> None:
+        session.reply = reply
+        if self._outbox and session is self._session:
+            self._outbox.put(reply)
+
+    def _count_written(self, count: int) -> None:
+        self.bytes_up += count
 
     def _channel(self) -> grpc.aio.Channel:
         """A new one for each attempt, so that gRPC's own growing back-off never applies."""
@@ -118,6 +206,22 @@ class Client:
             route.timing, broadcasts.longest(self.participant.experiment.context)
         )
         return channel_to(route.address, route.certificate, options)
+
+
+async def _write(outbox: Outbox) -> None:
+    with suppress(*_STREAM_ENDED):  # The reader hears of it too, and why.
+        await outbox.run()
+
+
+async def _first_of(*jobs: Coroutine[Any, Any, None]) -> None:
+    """Run the jobs until one of them ends, and end as it did."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 async def take_part(clients: Sequence[Client], signals: Sequence[signal.Signals]) -> signal.Signals | None:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from byzwire.common.arrays import Array, prefixed
 from byzwire.common.checkpoints import Checkpoint, CheckpointStore
+from byzwire.common.component import Plugin
 from byzwire.common.errors import InputError, ProtocolError, RunError
 from byzwire.common.experiment import Experiment
 from byzwire.common.methods.base import Broadcast, WorkerHalf
 from byzwire.common.wire.frames import VERSION
-from byzwire.proto.byzwire_pb2 import Down, Stop, Up, Welcome
+from byzwire.proto.byzwire_pb2 import Down, Up, Welcome
 from byzwire.worker.attacks.base import HONEST, Attack, Turn
 from byzwire.worker.intel import Intel, Shadow
 
@@ -29,37 +30,43 @@ class Participant:
         self.worker = worker
         self.half = _half(experiment, worker, attack)
         self.delay = attack.delay(experiment.settings)
-        self.stop: Stop | None = None  # The server's last word on the current connection.
         self._attack = attack
         self._intel = intel if attack.OMNISCIENT else None
         self._store = store
         self._checkpoints: dict[int, Checkpoint] = {}
         self._answer_from = 0
         self._next_round = 0
+        self._has_answered = False
+        parts = (experiment.method.uplink, experiment.method.downlink, attack)
+        self._runs_user_code = bool(experiment.settings.model.code) or any(
+            isinstance(p, Plugin) for p in parts
+        )
 
-    def hello(self) -> bytes:
-        """The first frame of a new connection."""
-        self.stop, self._answer_from, self._next_round = None, 0, 0
+    def hello(self, session: int = 0, received: int = 0) -> bytes:
+        """The first frame of a new connection, which offers to go on with `session`, if it had one."""
         found = self._store.intact() if self._store else ()
         self._checkpoints = {
             checkpoint.stamp: checkpoint for checkpoint in found if checkpoint.fits(self._state())
         }
         hello = {"version": VERSION, "terms": self.experiment.terms, "checkpoints": list(self._checkpoints)}
-        return Up(hello=hello).SerializeToString()
+        return Up(hello=hello | {"session": session, "received": received}).SerializeToString()
+
+    def is_steady(self, broadcast: Broadcast) -> bool:
+        """Whether its answer will take about as long as earlier ones. With a user's code, nobody knows."""
+        return self._has_answered and not broadcast.snapshot and not self._runs_user_code
 
     def handle(self, event: Broadcast | Down) -> Iterable[bytes]:
-        """Act on what the server sent, and return the frames to send back."""
+        """Act on what the server sent, and return the frames to send back. A Welcome begins a session."""
         if isinstance(event, Broadcast):
             return self._answer(event)
         match event.WhichOneof("kind"):
             case "welcome":
-                self._resume(event.welcome)
+                self._begin(event.welcome)
             case "catch_up":
                 self._answer_from = event.catch_up.round
             case "rejection" if self._attack is HONEST:
                 log.warning("worker %d: the server rejected %s", self.worker, event.rejection.reason)
             case "stop":
-                self.stop = event.stop
                 self._save(event.stop.checkpoint)
         return ()
 
@@ -71,7 +78,7 @@ class Participant:
         if not answered:
             self.half.follow(broadcast)
             return ()
-        loss = self.half.loss
+        loss, self._has_answered = self.half.loss, True
         before = loss.evaluations
         turn = Turn(broadcast, self.half, self.experiment.settings, self._intel)
         message = self._attack.message(turn)
@@ -86,7 +93,11 @@ class Participant:
     def _state(self) -> dict[str, Array]:
         return self.half.state() | prefixed("shadow", self._intel.state() if self._intel else {})
 
-    def _resume(self, welcome: Welcome) -> None:
+    def _begin(self, welcome: Welcome) -> None:
+        self._answer_from = self._next_round = 0
+        context = self.experiment.context
+        if context.schedule and context.schedule.span:
+            context.schedule = context.schedule.updated(rounds=welcome.schedule_rounds)
         if welcome.checkpoint:
             if welcome.checkpoint not in self._checkpoints:
                 raise ProtocolError("the server named a checkpoint that this worker did not offer")

@@ -73,9 +73,10 @@ def audit_run(
     targeted: bool,
     target: str | None,
     seed: int,
+    trust_code: bool,
 ) -> str:
     """`radius` is a share of each feature's range. Returns the text to show."""
-    predictor = Predictor(folder)
+    predictor = Predictor(folder, trust_code=trust_code)
     examples = examples_of(predictor, data, seed, slice(count))
     aim = None if target is None else int(labels.places_in(predictor.classes, np.array([target]))[0])
     if aim is not None and aim < 0:

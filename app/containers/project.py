@@ -44,7 +44,7 @@ def write_project(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder; choose another")
     shards = _shards(settings, data)
-    prepare(settings, local=False)
+    prepare(settings, "server")
     copies = {
         Path("private", f"worker-{worker}", file.name): file
         for worker, shard in shards.items()

@@ -42,6 +42,7 @@ class Trial:
     history: list[dict[str, Any]] = field(default_factory=list)
     step: Any = None
     select: str | None = None  # What its sweep chooses steps by. None: it is a run of its own.
+    chain: Any = None  # As it ran. The default depends on the release.
     facets: Facets = field(init=False)
     chosen: bool = True
 
@@ -87,7 +88,8 @@ def read_json(path: Path) -> dict[str, Any]:
 def _run(folder: Path, name: str, table: dict[str, Any] | None = None, select: str | None = None) -> Trial:
     resolved = read_toml(folder / EXPERIMENT)
     summary, history = read_json(folder / SUMMARY), read_history(folder)
-    return Trial(name, table or resolved, summary, history, resolved["method"]["step"], select)
+    step, chain = resolved["method"]["step"], resolved["defense"]["chain"]
+    return Trial(name, table or resolved, summary, history, step, select, chain)
 
 
 def read(folders: Sequence[Path]) -> list[Trial]:
@@ -135,7 +137,7 @@ def _label(trials: list[Trial]) -> None:
         rest = {key: value for key, value in table.items() if key not in (*_NOT_A_SETTING, "data", "model")}
         data, model = _block(table, "data"), _block(table, "model")
         settings.append((brief(data.pop("train", model.get("kind", "private data"))), rest | data | model))
-        defenses.append((brief(defense.pop("chain", ["nnm", "trimmed-mean"])), defense))
+        defenses.append((brief(defense.pop("chain", trial.chain or "default")), defense))
         groups = table.get("attackers", [])
         groups = [_block({"": group}, "") for group in (groups if isinstance(groups, list) else [groups])]
         active = [group for group in groups if group.get("count", 1)]

@@ -2,6 +2,7 @@
 
 from byzwire.common.aggregation.base import Link
 from byzwire.common.aggregation.bucketing import Bucketing
+from byzwire.common.aggregation.clamp import Clamp
 from byzwire.common.aggregation.clipping import AdaptiveClipping, CenteredClipping, Clip
 from byzwire.common.aggregation.coordinatewise import Mean, MeanAroundMedian, Median, TrimmedMean
 from byzwire.common.aggregation.custom import CustomRule
@@ -15,7 +16,7 @@ from byzwire.common.component import Table
 
 LINKS: Table[Link] = Table(
     "rule or stage",
-    *(Bucketing, NearestNeighbourMixing, AdaptiveClipping, Clip),
+    *(Bucketing, NearestNeighbourMixing, AdaptiveClipping, Clip, Clamp),
     *(Mean, Median, TrimmedMean, MeanAroundMedian, GeometricMedian, Krum, MultiKrum, Bulyan),
     *(CenteredClipping, Monna, MinimumDiameter, SmallestEigenvalue, CovarianceFilter),
     custom=CustomRule,

@@ -41,6 +41,9 @@ class Stage(Link):
     def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
         """`key` names a random stream that the workers cannot predict."""
 
+    def finish(self, rows: Rows, faulty: int, aggregate: Floats) -> None:
+        """Have a last word on the rule's result, in place. `rows` are those that this stage was given."""
+
 
 class Rule(Link):
     ROBUST: ClassVar[bool] = True

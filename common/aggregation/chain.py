@@ -36,8 +36,9 @@ class Chain:
         return next((f for f in range(wanted, -1, -1) if self.least_rows(f) <= count), -1)
 
     def default_tolerance(self, count: int) -> int:
-        """Just under a quarter of the rows, or as near to that as the chain bears."""
-        return max(0, self.most_faulty(count, (count - 1) // 4))
+        """Just under a quarter of the rows, and one of three or four; or as many as the chain bears."""
+        wanted = 1 if count in (3, 4) else (count - 1) // 4
+        return max(0, self.most_faulty(count, wanted))
 
     def require(self, count: int, tolerate: int) -> None:
         if self.least_rows(tolerate) > count:
@@ -52,18 +53,21 @@ class Chain:
         if objection := self._rule.objection(count, tolerate):
             raise InputError(f"{self._rule.title}: {objection}")
 
-    def faulty_among(self, present: int, workers: int, tolerate: int) -> int | None:
+    def faulty_among(self, present: int, workers: int, tolerate: int, illegal: int = 0) -> int | None:
         """The f to aggregate `present` of `workers` rows with, or None if they are too few.
 
-        Up to `tolerate` absent rows may count as the faulty ones, so attackers cannot halt a run by leaving.
+        An absent worker may be honest, so only the `illegal` ones, which are absent for an illegal message,
+        count as faulty. If they are more than `tolerate`, then honest workers send such messages too.
         """
-        absent = workers - present
-        faulty = self.most_faulty(present, tolerate)
-        return faulty if faulty >= (tolerate - absent if absent <= tolerate else tolerate) else None
+        least = tolerate - illegal if illegal <= tolerate else tolerate
+        if present < self.quorum(workers - (tolerate - least), least):
+            return None
+        return self.most_faulty(present, tolerate)
 
-    def quorum(self, workers: int, tolerate: int) -> int:
-        """The fewest rows with which a round closes."""
-        return min(workers - tolerate, self.least_rows(tolerate))
+    def quorum(self, workers: int, faulty: int) -> int:
+        """The fewest rows with which a round closes. Even a user's own rule gets an honest majority."""
+        majority = min(2 * faulty + 1, workers) if self.robust else 1
+        return max(self.least_rows(faulty), majority)
 
     def __call__(
         self,
@@ -75,7 +79,11 @@ class Chain:
         previous: Floats | None = None,
     ) -> Floats:
         """Aggregate the rows `present` of a C-ordered table, which is left unchanged."""
-        rows = Rows.of(table, present)
+        rows, given = Rows.of(table, present), []
         for place, stage in enumerate(self._stages):
+            given.append((stage, rows))
             rows = stage(rows, faulty, secret.key(Purpose.AGGREGATION, place, round))
-        return self._rule(rows, faulty) if previous is None else self._rule.after(previous, rows, faulty)
+        aggregate = self._rule(rows, faulty) if previous is None else self._rule.after(previous, rows, faulty)
+        for stage, rows in reversed(given):
+            stage.finish(rows, faulty, aggregate)
+        return aggregate

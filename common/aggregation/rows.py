@@ -101,6 +101,10 @@ class Rows:
         self._each_block(tiles.mean_around_median, sorting_network(self.count), self.count, kept, out)
         return out
 
+    def clamp(self, vector: Floats, kept: int) -> None:
+        """Per column, bring `vector` as near to the median as the nearest `kept` values all are."""
+        self._each_block(tiles.clamp, sorting_network(self.count), self.count, kept, vector)
+
     def lengths(self, centre: Floats | None = None) -> Floats:
         """The distance of each row from `centre`, or from zero."""
         origin = np.zeros(self.table.shape[1], self.table.dtype) if centre is None else centre

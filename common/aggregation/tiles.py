@@ -63,6 +63,9 @@ def _load(table: Floats, recipe: Recipe, start: int, width: int, tile: Floats) -
         target, first, factor = sources.size + r, members[bounds[r]], factors[r]
         if bounds[r + 1] - bounds[r] > 1:
             _mean_into(tile, target, members[bounds[r] : bounds[r + 1]], width)
+        elif factor == 1:
+            for j in range(width):
+                tile[target, j] = tile[first, j]
         else:
             for j in range(width):
                 tile[target, j] = factor * tile[first, j]
@@ -71,10 +74,12 @@ def _load(table: Floats, recipe: Recipe, start: int, width: int, tile: Floats) -
 
 @kernel
 def _sort(tile: Floats, network: Indices, width: int) -> None:
+    """Without the added zero, LLVM stores only where `a` loses, by a masked store that is slow on AMD."""
+    zero = tile.dtype.type(0)
     for step in range(network.shape[0]):
         low, high = network[step, 0], network[step, 1]
         for j in range(width):
-            a, b = tile[low, j], tile[high, j]
+            a, b = tile[low, j] + zero, tile[high, j]
             tile[low, j] = a if a < b else b
             tile[high, j] = b if a < b else a
 
@@ -176,6 +181,38 @@ def mean_around_median(
                 total[j] += share * rows[r, j] if r - kept < first[j] <= r else 0.0
         for j in range(width):
             out[np.uint64(start + j)] = _clip(total[j], limit)
+    return True
+
+
+@long_kernel
+def clamp(
+    table: Floats,
+    recipe: Recipe,
+    begin: int,
+    end: int,
+    tile: Floats,
+    network: Indices,
+    count: int,
+    kept: int,
+    vector: Floats,
+) -> bool:
+    """`network` sorts the last `count` rows, so the `kept` values nearest the median are neighbours."""
+    rows, zero, half = tile[tile.shape[0] - count :], tile.dtype.type(0), tile.dtype.type(0.5)
+    median, radius = np.empty_like(tile[0]), np.empty_like(tile[0])
+    for start in range(begin, end, tile.shape[1]):
+        width = min(tile.shape[1], end - start)
+        if not _load(table, recipe, start, width, tile):
+            return False
+        _sort(rows, network, width)
+        for j in range(width):
+            median[j], radius[j] = half * rows[(count - 1) >> 1, j] + half * rows[count >> 1, j], np.inf
+        for r in range(count - kept + 1):
+            for j in range(width):
+                below, above = median[j] - rows[r, j], rows[r + kept - 1, j] - median[j]
+                radius[j] = min(radius[j] + zero, max(below, above))  # The zero is as in _sort.
+        for j in range(width):  # A bound that overflows is no bound.
+            at = np.uint64(start + j)
+            vector[at] = max(min(vector[at], median[j] + radius[j]), median[j] - radius[j])
     return True
 
 

@@ -36,9 +36,9 @@ class Broadcast:
     checkpoint: int = 0  # If not zero, the stamp under which whoever answers saves its state.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context:
-    """What the two halves share."""
+    """What the two halves share. Only the schedule's span ever changes: a worker takes the server's."""
 
     dim: int
     width: int
@@ -90,6 +90,11 @@ class Method(Component):
     def width(self, dim: int) -> int:
         """The length of a row, and of the vectors on the wire."""
         return dim
+
+    @property
+    def has_sparse_rows(self) -> bool:
+        """Whether the rows are mostly zeros, so that few of them share any one coordinate."""
+        return False
 
     @property
     def needs_rows(self) -> bool:

@@ -13,7 +13,13 @@ class Schedule(Component):
     warmup: int = Field(default=0, ge=0)
 
     def resolve(self, rounds: int) -> Self:
+        """The same schedule, over `rounds` unless it has a span of its own."""
         return self
+
+    @property
+    def span(self) -> int:
+        """The round by which it has run its course, or 0 if there is none."""
+        return 0
 
     def __call__(self, round: int) -> float:
         return (
@@ -28,11 +34,15 @@ class Linear(Schedule):
     """From 1 down to `final` at round `rounds`, where it stays."""
 
     name: str = "linear"
-    rounds: int | None = Field(default=None, ge=1)
+    rounds: int | None = Field(default=None, ge=1, lt=2**63)
     final: float = Field(default=0.01, ge=0, le=1)
 
     def resolve(self, rounds: int) -> Self:
         return self.updated(rounds=self.rounds or rounds)
+
+    @property
+    def span(self) -> int:
+        return self.rounds or 0
 
     def after_warmup(self, round: int) -> float:
         done = min(1.0, round / max(1, settled(self.rounds) - self.warmup))

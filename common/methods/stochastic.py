@@ -72,6 +72,10 @@ class Memoryless(Stochastic):
 
     KEEPS_ROWS = False
 
+    @property
+    def has_sparse_rows(self) -> bool:
+        return isinstance(self.uplink, Sparsifier)
+
     def base(self, row: Floats, broadcast: Broadcast) -> Floats:
         return _zeros(row.size, row.dtype)
 

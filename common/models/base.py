@@ -136,6 +136,11 @@ class Model(Component):
     def penalty(self) -> Penalty:
         return Penalty(0.0 if self.regularizer == "none" else self.strength, self.regularizer == "nonconvex")
 
+    @property
+    def code(self) -> list[str]:
+        """The user's own code that it runs, each as `file.py:name`."""
+        return []
+
     def resolve(self, data: Dataset | None) -> "Model":
         """Fill in what depends on the data."""
         return self

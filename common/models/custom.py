@@ -24,6 +24,10 @@ class _UserModel(Model):
     options: dict[str, Any] = Field(default_factory=dict)
     regularizer: Regularizer = "none"
 
+    @property
+    def code(self) -> list[str]:
+        return [self.factory]
+
     def builder(self) -> Callable[[], Any]:
         factory = plugins.load(self.factory)
         plugins.require_signature(self.factory, factory, "", self.options)
@@ -61,6 +65,10 @@ class TorchModel(_UserModel):
     input_shape: list[int] | None = None
     device: str = "cpu"
     threads: int = Field(default=1, ge=1, le=1024)
+
+    @property
+    def code(self) -> list[str]:
+        return [self.factory, self.loss] if self.loss else [self.factory]
 
     def _network(self, dtype: DType, key: int) -> "Network":
         if not find_spec("torch"):

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 from byzwire.common.aggregation import LINKS
 from byzwire.common.aggregation.base import Link
 from byzwire.common.aggregation.chain import MAX_ROWS, Chain
+from byzwire.common.aggregation.clamp import Clamp
 from byzwire.common.component import AnyCase, BadKeyError, Component, Section
 from byzwire.common.data.section import DataSection
 from byzwire.common.errors import InputError
@@ -15,7 +16,7 @@ from byzwire.common.methods.base import Method
 from byzwire.common.models import MODELS
 from byzwire.common.models.base import Model
 
-DEFAULT_CHAIN = ("nnm", "trimmed-mean")
+DEFAULT_CHAIN = ("arc", "clamp", "nnm", "trimmed-mean")
 
 Seconds = Annotated[float, Field(gt=0, le=1e7)]
 
@@ -36,6 +37,12 @@ class Defense(Section):
         list[Annotated[Link, LINKS.validator]], Field(max_length=8), BeforeValidator(_listed)
     ] = Field(default_factory=lambda: [LINKS.parse(name) for name in DEFAULT_CHAIN])
     accept_dense: bool = False
+
+    def links_for(self, method: Method) -> list[Link]:
+        """The default chain has no clamp for sparse rows, whose every coordinate it would hold at zero."""
+        if "chain" in self.model_fields_set or not method.has_sparse_rows:
+            return self.chain
+        return [link for link in self.chain if not isinstance(link, Clamp)]
 
     def tolerance(self, chain: Chain, workers: int) -> int:
         return chain.default_tolerance(workers) if self.tolerate is None else self.tolerate

@@ -14,7 +14,10 @@ _FREE_ON_RESUME = {
     *("data.train", "data.test"),  # Files may move. The training rows are compared by their digest.
     *("model.device", "model.threads"),
 }
-_SERVER_ONLY = ("target_grad_norm_sq", "model.init", "attackers.")
+_SERVER_ONLY = (
+    *("target_grad_norm_sq", "model.init", "attackers."),
+    *("defense.tolerate", "defense.chain.", "method.schedule.rounds"),
+)
 _SHARED_DATA_ONLY = ("data.train", "data.split", "data.holdout", "attackers")
 
 

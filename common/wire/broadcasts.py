@@ -35,8 +35,9 @@ class Inbox:
         self._assembly: frames.Assembly[pb.Broadcast] | None = None
 
     def feed(self, frame: bytes) -> Broadcast | pb.Down | None:
+        """A Welcome or a Stop may come between the chunks of a broadcast."""
         data: Buffer | None
-        if self._assembly:
+        if self._assembly and frames.is_chunk(frame):
             head, data = self._assembly.head, self._assembly.add(frame)
             if data is None:
                 return None

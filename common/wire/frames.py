@@ -1,5 +1,6 @@
 """Serialised protobufs, called frames here, and the chunks in which a long vector travels."""
 
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -9,10 +10,16 @@ from byzwire.common.arrays import Buffer
 from byzwire.common.errors import ProtocolError
 from byzwire.proto.byzwire_pb2 import Broadcast, Down, Reply, Up
 
-VERSION = 1
+VERSION = 2
 CHUNK_BYTES = 1 << 20
 HEADER_BYTES = 16 << 10  # Room for the fields around a vector, or for a Hello.
+_CHUNK_FIELD = b"\x1a"
 
+ACK = Up(ack={}).SerializeToString()  # The same field in Down.
+WORKING = Up(working={}).SerializeToString()
+GOODBYE = Up(goodbye={}).SerializeToString()
+
+Allocate = Callable[[int], memoryview]
 Envelope = TypeVar("Envelope", Up, Down)
 Head = TypeVar("Head", Reply, Broadcast)
 
@@ -24,9 +31,13 @@ def parse(kind: type[Envelope], frame: bytes) -> Envelope:
         raise ProtocolError("not a protobuf message") from None
 
 
+def is_chunk(frame: bytes) -> bool:
+    return frame.startswith(_CHUNK_FIELD)
+
+
 def _chunk_start(length: int) -> bytes:
-    """How protobuf starts an Up or a Down that is a chunk of `length` bytes: field 3, and a varint."""
-    start = bytearray(b"\x1a")
+    """How protobuf starts an Up or a Down that is a chunk of `length` bytes: its field, and a varint."""
+    start = bytearray(_CHUNK_FIELD)
     while length > 127:
         start.append(length & 127 | 128)
         length >>= 7
@@ -47,18 +58,25 @@ def split(envelope: Envelope, head: Reply | Broadcast, data: Buffer) -> list[byt
     return [envelope.SerializeToString(), *(b"".join((_chunk_start(len(chunk)), chunk)) for chunk in chunks)]
 
 
+def in_memory(size: int) -> memoryview:
+    """A buffer that takes memory only as it fills."""
+    return np.empty(size, np.uint8).data
+
+
 class Assembly(Generic[Head]):
     """A long vector whose chunks are still arriving. Every chunk but the last must be full."""
 
-    def __init__(self, head: Head, limit: int) -> None:
+    def __init__(self, head: Head, limit: int, allocate: Allocate = in_memory) -> None:
         first, self._filled = head.data, CHUNK_BYTES
         if len(first) != CHUNK_BYTES or CHUNK_BYTES + head.remaining > limit:
             raise ProtocolError("a chunked vector of the wrong length")
         self.head: Head = head
-        self._data = np.empty(
-            CHUNK_BYTES + head.remaining, np.uint8
-        ).data  # It takes memory only as it fills.
+        self._data = allocate(CHUNK_BYTES + head.remaining)
         self._data[:CHUNK_BYTES] = first
+
+    @property
+    def frames_held(self) -> int:
+        return self._filled // CHUNK_BYTES
 
     def add(self, frame: bytes) -> memoryview | None:
         """Take the next frame, and return the whole vector's bytes if it was the last."""

@@ -14,7 +14,11 @@ WORKER_KEY = "byzwire-worker"
 TOKEN_KEY = "authorization"
 SPARE_CONNECTIONS = 256
 
-Options = list[tuple[str, int]]
+_LEAST_WINDOW = 128 << 10
+_MOST_WINDOW = 16 << 20
+_STRANGERS_BYTES = 128 << 20
+
+Options = list[tuple[str, int | str]]
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,11 @@ class Timing:
     ping_every: float = 10
     ping_timeout: float = 60
     hello: float = 10  # For a new connection to finish TLS, open a stream, and introduce itself.
-    chunk: float = 60  # For each chunk of a long reply.
+    reconnect: float = 10  # For a worker whose connection was lost to come back, before rounds go on.
     farewell: float = 10  # For the workers to save their state and hang up after a Stop.
 
 
-def _common(timing: Timing, longest_vector: int) -> Options:
+def _common(timing: Timing, longest_vector: int, window: int) -> Options:
     return [
         ("grpc.max_receive_message_length", min(longest_vector, CHUNK_BYTES) + HEADER_BYTES),
         ("grpc.compression_enabled_algorithms_bitset", 1),
@@ -36,22 +40,23 @@ def _common(timing: Timing, longest_vector: int) -> Options:
         ("grpc.keepalive_timeout_ms", int(1000 * timing.ping_timeout)),
         ("grpc.http2.ping_timeout_ms", int(1000 * timing.ping_timeout)),
         ("grpc.http2.max_pings_without_data", 0),
-        # A window that may not grow keeps about one chunk in flight. That bounds what a flood can make the
-        # server buffer, and how long a ping can queue behind a vector on a slow link.
+        # A window that cannot grow is a known cost in memory. How much of it to use is up to the Outbox.
         ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", 128 << 10),
+        ("grpc.http2.lookahead_bytes", window),
     ]
 
 
 def server_options(timing: Timing, longest_vector: int, workers: int) -> Options:
+    window = min(max(longest_vector + HEADER_BYTES, _LEAST_WINDOW), _MOST_WINDOW)
+    # gRPC buffers a window's worth even for a call that waits to be accepted, which anyone can make.
+    waiting = min(workers + 64, _STRANGERS_BYTES // window)
     return [
-        *_common(timing, longest_vector),
+        *_common(timing, longest_vector, window),
         ("grpc.so_reuseport", 0),
         ("grpc.max_concurrent_streams", 1),
         ("grpc.max_allowed_incoming_connections", 3 * workers + SPARE_CONNECTIONS),
-        # gRPC buffers a window's worth even for a call that waits to be accepted, so few may wait.
-        ("grpc.server.max_pending_requests", workers + 32),
-        ("grpc.server.max_pending_requests_hard_limit", workers + 64),
+        ("grpc.server.max_pending_requests", waiting),
+        ("grpc.server.max_pending_requests_hard_limit", waiting),
         ("grpc.server_handshake_timeout_ms", int(1000 * timing.hello)),
         ("grpc.max_connection_idle_ms", int(1000 * timing.hello)),
         ("grpc.http2.min_ping_interval_without_data_ms", int(500 * timing.ping_every)),
@@ -60,9 +65,8 @@ def server_options(timing: Timing, longest_vector: int, workers: int) -> Options
 
 def worker_options(timing: Timing, longest_vector: int) -> Options:
     return [
-        *_common(timing, longest_vector),
+        *_common(timing, longest_vector, _MOST_WINDOW),
         ("grpc.use_local_subchannel_pool", 1),
-        ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
     ]
 

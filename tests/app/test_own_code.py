@@ -124,7 +124,9 @@ def test_an_objective_of_ones_own_reaches_least_squares(code, tmp_path, density)
     result = byzwire.run(table, tmp_path / "out", simulate=True)
     np.testing.assert_allclose(result.model["weight"], np.linalg.lstsq(features, targets)[0], atol=1e-3)
     np.testing.assert_allclose(
-        byzwire.load(tmp_path / "out").predict(features), features @ result.model["weight"], atol=1e-4
+        byzwire.load(tmp_path / "out", trust_code=True).predict(features),
+        features @ result.model["weight"],
+        atol=1e-4,
     )
 
 

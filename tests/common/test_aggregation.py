@@ -9,6 +9,7 @@ from byzwire import InputError, aggregate
 from byzwire.common import cores
 from byzwire.common.aggregation import LINKS
 from byzwire.common.aggregation.chain import Chain
+from byzwire.common.settings.schema import DEFAULT_CHAIN
 from support import twins
 from support.experiments import quadratic
 from support.rig import rig_of
@@ -43,6 +44,13 @@ OTHERS = {
     "arc median": lambda rows: np.median(twins.arc(rows, F), axis=0),
     "arc nnm trimmed-mean": lambda rows: twins.trimmed_mean(twins.nnm(twins.arc(rows, F), F), F),
     "centered-clipping": lambda rows: twins.centered_clipping(rows, np.median(rows, axis=0)),
+    "clamp centered-clipping": lambda rows: twins.clamp(
+        twins.centered_clipping(rows, np.median(rows, axis=0)), rows, F
+    ),
+    "arc clamp nnm trimmed-mean": lambda rows: twins.clamp(
+        twins.trimmed_mean(twins.nnm(twins.arc(rows, F), F), F), twins.arc(rows, F), F
+    ),
+    "clamp krum": lambda rows: twins.clamp(twins.krum(rows, F), rows, F),
     "mda": lambda rows: twins.mda(rows, F),
     "smea": lambda rows: twins.smea(rows, F),
     "caf": lambda rows: twins.caf(rows, F),
@@ -223,15 +231,26 @@ def test_no_temporary_is_the_size_of_the_table():
 
 
 @pytest.mark.parametrize("names", ROBUST)
-def test_attackers_who_leave_halt_no_chain(names):
+def test_only_those_absent_for_an_illegal_message_count_as_faulty(names):
     chain = Chain([LINKS.parse(name) for name in names.split()])
-    for tolerate in range(6):
+    for tolerate in range(1, 6):
         workers = chain.least_rows(tolerate)
-        for absent in range(tolerate + 1):
-            assert tolerate - absent <= chain.faulty_among(workers - absent, workers, tolerate) <= tolerate
-        assert chain.faulty_among(workers - tolerate - 1, workers, tolerate) is None
+        for absent in range(1, tolerate + 1):
+            assert chain.faulty_among(workers - absent, workers, tolerate) is None
+            assert tolerate - absent <= chain.faulty_among(workers - absent, workers, tolerate, absent)
+        assert chain.faulty_among(workers - tolerate - 1, workers, tolerate, tolerate + 1) is None
 
 
-def test_more_absent_than_tolerated_needs_the_full_tolerance():
+def test_the_quorum_is_what_the_chain_needs_for_the_full_tolerance():
     chain = Chain([LINKS.parse("median")])
     assert [chain.faulty_among(present, 16, 3) for present in (13, 7, 6)] == [3, 3, None]
+
+
+def test_a_users_rule_is_never_given_a_majority_of_attackers(tmp_path):
+    (tmp_path / "rule.py").write_text("def first(rows, f): return rows[0]")
+    assert Chain([LINKS.parse(f"{tmp_path}/rule.py:first")]).faulty_among(6, 16, 3) is None
+
+
+def test_the_default_tolerance_is_at_least_one_from_three_workers_on():
+    chain = Chain([LINKS.parse(name) for name in DEFAULT_CHAIN])
+    assert [chain.default_tolerance(n) for n in (1, 2, 3, 4, 5, 8, 9, 16)] == [0, 0, 1, 1, 1, 1, 2, 3]

@@ -108,7 +108,7 @@ def test_an_awkward_module_trains_alike_on_the_network_and_loads_into_its_own_cl
     features, labels = make_blobs()
     predicted = module.eval()(torch.tensor(features, dtype=torch.float32)).argmax(1).numpy()
     assert (predicted == labels).mean() == result.summary["test_accuracy"]
-    np.testing.assert_array_equal(byzwire.load(tmp_path / "b").predict(features), predicted)
+    np.testing.assert_array_equal(byzwire.load(tmp_path / "b", trust_code=True).predict(features), predicted)
 
     start = prepare(settings)
     initial = start.task.tensors(start.initial_model())

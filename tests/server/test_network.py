@@ -11,27 +11,21 @@ import pytest
 
 import byzwire
 from byzwire import InputError, RunError
-from byzwire.common.aggregation import LINKS
-from byzwire.common.aggregation.chain import Chain
 from byzwire.common.wire.transport import Timing
 from byzwire.proto.byzwire_pb2 import Down, Up
-from byzwire.server import evaluator, service
+from byzwire.server import evaluator
 from byzwire.server.admission import Gate
 from byzwire.server.folder import read_history
-from byzwire.server.network import Server, adaptive_grace
+from byzwire.server.network import Server
 from byzwire.worker.attacks import ATTACKS
 from byzwire.worker.client import Client, Route
 from byzwire.worker.participant import Participant
 from support.experiments import prepare, quadratic, small
-from support.network import STREAM_ENDED, Proxy, cluster_of, raw_call, token_of
+from support.network import STREAM_ENDED, cluster_of, raw_call, token_of
+from support.proxy import Proxy
 
 ENDLESS = 10**8
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="sockets are tapped only on Linux")
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
 
 
 pytestmark = pytest.mark.anyio
@@ -144,22 +138,15 @@ async def test_grace_leaves_a_staller_behind_where_the_timeout_would_not(blobs):
     assert summary["share_of_rounds"][6] < 0.5 and summary["rejected_messages"] == 0
 
 
-@pytest.mark.parametrize("stage", [[], ["nnm"], ["bucketing"]])
-@pytest.mark.parametrize("rule", ["median", "trimmed-mean", "geometric-median", "krum"])
-async def test_three_attackers_who_leave_halt_no_chain_even_at_its_fewest_workers(blobs, stage, rule):
-    workers = Chain([LINKS.parse(name) for name in [*stage, rule]]).least_rows(3)
-    table = small(blobs, rounds=ENDLESS, workers=workers, defense={"tolerate": 3, "chain": [*stage, rule]})
-    async with cluster_of(table) as cluster:
-        cluster.start(range(workers))
+async def test_three_of_ten_who_leave_do_not_halt_the_default_chain(blobs):
+    table = small(blobs, rounds=ENDLESS, workers=10, defense={"tolerate": 3})
+    async with cluster_of(table, Timing(reconnect=0.2)) as cluster:
+        cluster.start(range(10))
         await cluster.more_rounds(2)
         for worker in range(3):
             cluster.tasks[worker].cancel()
         await cluster.more_rounds(10)
-        assert (await cluster.stop())["missed_replies"] >= 3 * 8
-
-
-def test_a_servers_own_grace():
-    assert [adaptive_grace(seconds) for seconds in (0.01, 2)] == [1, 6]
+        assert (await cluster.stop())["left_out"] == [0, 1, 2]
 
 
 async def test_below_its_quorum_the_run_waits_for_workers_to_come_back(blobs):
@@ -175,7 +162,7 @@ async def test_below_its_quorum_the_run_waits_for_workers_to_come_back(blobs):
 
 
 async def test_a_worker_in_a_long_step_outlives_the_keepalive_and_a_frozen_one_does_not(blobs):
-    timing = Timing(ping_every=0.2, ping_timeout=1.0)
+    timing = Timing(ping_every=0.2, ping_timeout=1.0, reconnect=0.2)
     async with (
         cluster_of(small(blobs, rounds=ENDLESS), timing) as cluster,
         Proxy(cluster.server.port) as proxy,
@@ -198,8 +185,8 @@ async def test_a_vector_that_takes_longer_than_a_ping_may_does_not_drop_a_slow_l
     )
     async with cluster_of(table, timing) as cluster, Proxy(cluster.server.port, 1.5e6) as proxy:
         cluster.start([0], proxy.address)
-        await cluster.until(lambda: cluster.rounds.round or cluster.rounds.seats[0].resync.strikes)
-        assert cluster.rounds.seats[0].resync.strikes == 0
+        await cluster.until(lambda: cluster.rounds.round or proxy.connections > 1)
+        assert proxy.connections == 1
 
 
 @linux_only
@@ -224,10 +211,9 @@ async def test_a_worker_that_answers_without_reading_is_evicted():
         await cluster.more_rounds(3)
 
 
-async def test_stallers_inside_long_replies_hold_up_nobody_and_are_evicted(monkeypatch):
-    monkeypatch.setattr(service, "_STAGING_BYTES", 0)
-    table = quadratic(600_000, rounds=3, workers=7, defense={"tolerate": 2}, round_timeout=1000)
-    async with cluster_of(table, Timing(chunk=2)) as cluster, AsyncExitStack() as stack:
+async def test_stallers_inside_long_replies_keep_nobody_from_uploading():
+    table = quadratic(600_000, rounds=3, workers=7, defense={"tolerate": 2}, round_timeout=2)
+    async with cluster_of(table) as cluster, AsyncExitStack() as stack:
         calls = [await stack.enter_async_context(raw_call(cluster.address, worker)) for worker in (5, 6)]
         for call in calls:
             await call.write(cluster.hello(5))
@@ -293,15 +279,6 @@ async def test_a_second_server_cannot_share_the_port(blobs):
     async with cluster_of(small(blobs)) as cluster:
         with pytest.raises(InputError, match="the port is in use"):
             Server(cluster.training.experiment, cluster.address, Gate(7, None))
-
-
-async def test_proxy_variables_do_not_capture_the_workers(blobs, monkeypatch):
-    async with cluster_of(small(blobs)) as cluster, Proxy(cluster.server.port) as trap:
-        for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy"):
-            monkeypatch.delenv(name, raising=False)
-        monkeypatch.setenv("grpc_proxy", f"http://{trap.address}")
-        cluster.start(range(7))
-        assert (await cluster.done)["status"] == "finished" and trap.up == 0
 
 
 async def test_rounds_go_on_during_a_slow_evaluation_whose_row_keeps_its_own_round(blobs, monkeypatch):

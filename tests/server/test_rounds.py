@@ -77,7 +77,7 @@ def test_a_slow_worker_keeps_contributing_without_a_resync(blobs, method):
             awaited += 6 in rig.rounds.awaited
             snapshots += rig.rounds.seats[6].asked.snapshot
             rig.finish(range(7 if round % 4 == 0 else 6))
-        assert rig.rounds.seats[6].aggregated == 51 and snapshots == 0 and awaited <= 8
+        assert rig.rounds.seats[6].aggregated == 51 and snapshots == 0 and awaited == 50
 
 
 @pytest.mark.parametrize("method", ["byz-vr-marina-2", "byz-dasha-page"])
@@ -110,29 +110,43 @@ def test_a_worker_that_outruns_the_backlog_gets_a_snapshot():
         assert rig.rounds.seats[3].asked.snapshot and rig.rounds.rejected == 0
 
 
-@pytest.mark.parametrize("offence", ["garbage", "reconnect"])
-def test_repeat_offenders_get_snapshots_ever_more_rarely(blobs, offence):
+@pytest.mark.parametrize(
+    ("offence", "expected"),
+    [("garbage", [0, 1, 3, 7, 15, 31, 63, 127, 191, 255]), ("restart", [0, 1, 4, 11, 26, 57, 120, 183, 246])],
+)
+def test_repeat_offenders_get_snapshots_ever_more_rarely_up_to_a_cap(blobs, offence, expected, caplog):
     snapshots = []
     with rig_of(small(blobs)) as rig:
-        for round in range(70):
+        for round in range(260):
             rig.rounds.open()
             snapshots += [round] * bool(rig.rounds.seats[6].asked)
-            rig.held_back(6)
-            if offence == "garbage" and rig.rounds.seats[6].asked:
-                rig.rounds.receive(6, b"\xff")
-            elif offence == "reconnect":
-                rig.connect(6)
+            while rig.rounds.seats[6].asked:
+                rig.held_back(6)
+                if offence == "garbage":
+                    rig.rounds.receive(6, b"\xff")
+                else:
+                    rig.connect(6)
             rig.finish(range(6))
-    assert snapshots == [0, 1, 3, 7, 15, 31, 63]
+    assert snapshots == expected and f"it may resync from round {expected[-1]}" in caplog.text
 
 
-def test_good_behaviour_earns_the_back_off_away(blobs):
+def test_a_back_off_fades_with_time(blobs):
     with rig_of(small(blobs)) as rig:
         rig.play()
+        rig.rounds.seats[6].resync.strikes = 6
+        rig.play(rounds=60)
         rig.connect(6)
-        assert rig.rounds.seats[6].resync.strikes == 1
-        rig.play(rounds=100)
-        assert rig.rounds.seats[6].resync.strikes == 0
+        assert rig.rounds.seats[6].resync.until == rig.rounds.round
+
+
+def test_a_worker_that_restarts_now_and_then_misses_no_round(blobs):
+    with rig_of(small(blobs)) as rig:
+        for round in range(100):
+            rig.rounds.open()
+            if round % 12 == 5:
+                rig.connect(6)
+            rig.finish()
+        assert rig.rounds.missed == 0
 
 
 def spoil_values(value):
@@ -216,20 +230,23 @@ def test_a_long_reply_is_applied_only_once_it_is_whole():
         assert_mirrors(rig.rounds.half, [rig.participants[1].half])
 
 
-def test_the_absent_count_as_faulty_where_the_chain_needs_it_and_the_log_says_so(blobs, caplog):
+def test_only_an_illegal_message_lowers_f_and_the_log_says_so(blobs, caplog):
     with (
         rig_of(small(blobs, defense={"tolerate": 2, "chain": "krum"})) as rig,
         caplog.at_level(logging.WARNING),
     ):
-        rig.play(range(5))
-        assert "lacks workers [5, 6]; they count as faulty, and the chain bears only 1 more" in caplog.text
+        rig.rounds.open()
+        rig.rounds.receive(6, b"\xff")
+        rig.rounds.receive(5, b"\xff")
+        rig.finish(range(5))
+        assert "lacks workers [5, 6]; those that sent illegal messages count as faulty" in caplog.text
         rig.training.open()
-        for worker in range(4):
+        for worker in (5, 6):
+            rig.pipes[worker].queued[:-1] = []
+        for worker in (0, 1, 2, 5, 6):
             rig.serve(worker)
         rig.training.close()
-        assert (
-            rig.training.status == "failed" and "missing: 4, 5, 6. Raise round_timeout" in rig.training.reason
-        )
+        assert rig.training.status == "failed" and "missing: 3, 4. Raise round_timeout" in rig.training.reason
 
 
 def test_workers_in_back_off_are_recalled_when_the_quorum_needs_them(blobs):
@@ -237,7 +254,8 @@ def test_workers_in_back_off_are_recalled_when_the_quorum_needs_them(blobs):
         rig.play()
         rig.rounds.open()
         for worker in rig.everyone:
-            rig.connect(worker)
+            rig.held_back(worker)
+            rig.rounds.receive(worker, b"\xff")
         assert rig.rounds.faulty() is None
         rig.rounds.recall()
         rig.finish()

@@ -12,6 +12,9 @@ class Context:
     def invocation_metadata(self):
         return ()
 
+    async def write(self, frame):
+        raise AssertionError("nothing was sent")
+
     async def read(self):
         self.reading.set()
         return await self.incoming

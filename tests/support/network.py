@@ -1,12 +1,12 @@
 """A real gRPC server inside the test's own event loop, with real or hand-driven workers."""
 
 import asyncio
-import math
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import grpc
 
 from byzwire.common.wire import transport
+from byzwire.common.wire.channel import channel_to
 from byzwire.server.admission import Gate
 from byzwire.server.network import Server
 from byzwire.worker.client import Client, Route
@@ -73,41 +73,8 @@ async def raw_call(address, worker, token=None, options=()):
     metadata = [(transport.WORKER_KEY, str(worker))]
     if token != "":
         metadata.append((transport.TOKEN_KEY, f"Bearer {token or token_of(worker)}"))
-    async with grpc.aio.insecure_channel(address, options) as channel:
+    async with channel_to(address, None, options) as channel:
         yield channel.stream_stream(f"/{transport.SERVICE}/{transport.METHOD}")(metadata=tuple(metadata))
 
 
 STREAM_ENDED = (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
-
-
-class Proxy:
-    """Forwards loopback connections and counts their bytes. Once frozen, it lets nothing more through."""
-
-    def __init__(self, port, bytes_per_second=math.inf):
-        self._rate = bytes_per_second
-        self.port, self.up, self.down, self.frozen = port, 0, 0, False
-
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._connect, "127.0.0.1", 0)
-        self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-
-    async def _connect(self, reader, writer):
-        with suppress(OSError, asyncio.CancelledError):
-            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.port)
-            await asyncio.gather(self._pump(reader, far_writer, "up"), self._pump(far_reader, writer, "down"))
-        writer.close()
-
-    async def _pump(self, reader, writer, direction):
-        try:
-            while data := await reader.read(1 << 16):
-                await asyncio.sleep(len(data) / self._rate)
-                if not self.frozen:
-                    setattr(self, direction, getattr(self, direction) + len(data))
-                    writer.write(data)
-                    await writer.drain()
-        finally:
-            writer.close()

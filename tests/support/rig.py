@@ -1,5 +1,6 @@
 """The simulation, opened up so that a test decides who answers when."""
 
+import math
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,10 +8,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from byzwire.proto.byzwire_pb2 import Up
+from byzwire.proto.byzwire_pb2 import Down, Up
 from byzwire.server.folder import RunFolder
 from byzwire.server.training import Training
 from byzwire.simulation import Simulation
+from byzwire.worker.session import Session
 from support.experiments import prepare
 
 
@@ -53,12 +55,53 @@ class Rig(Simulation):
     def held_reply(self, worker):
         return Up.FromString(*self.held_back(worker))
 
-    def disconnect(self, worker):
-        self.rounds.leave(worker)
-        self.pipes[worker].evict()
-
     def state(self):
         return {name: array.tobytes() for name, array in self.rounds.half.state().items()}
+
+
+class Peer:
+    """A worker of a rig whose connection can be lost at any frame, and made again, as a client's can."""
+
+    def __init__(self, rig, worker):
+        self.rounds, self.worker = rig.rounds, worker
+        self.participant, self.pipe = rig.participants[worker], rig.pipes[worker]
+        self.session, self.unsent = Session(self.participant.experiment.context), []
+
+    def cut(self):
+        if self.pipe.is_open:
+            self.rounds.leave(self.worker)
+            self.pipe.evict()
+
+    def forget(self):
+        """As a new process would."""
+        self.cut()
+        self.session = Session(self.participant.experiment.context)
+
+    def connect(self):
+        if not self.pipe.is_open:
+            self.pipe.is_open, self.unsent = True, []
+            hello = self.participant.hello(self.session.id, self.session.received)
+            self.rounds.join(self.worker, self.rounds.check_hello(hello), self.pipe)
+
+    def exchange(self, frames=math.inf):
+        """Read and write so many frames, or until there are no more."""
+        while frames > 0 and self.pipe.is_open and (self.unsent or self.pipe.queued):
+            frames -= 1
+            if self.unsent:
+                self.rounds.receive(self.worker, self.unsent.pop(0))
+            else:
+                first, *rest = self.pipe.queued.pop(0)
+                self.pipe.queued[:0] = [rest] if rest else []
+                self._take(self.session.read(first))
+
+    def _take(self, event):
+        if isinstance(event, Down) and event.HasField("welcome"):
+            if event.welcome.session == self.session.id:
+                self.unsent = list(self.session.rest_of_reply(event.welcome))
+                return
+            self.session = Session(self.participant.experiment.context, event.welcome.session)
+        if event and (reply := self.participant.handle(event)):
+            self.session.reply, self.unsent = reply, list(reply)
 
 
 @contextmanager

@@ -111,6 +111,12 @@ def centered_clipping(rows, centre):
     return centre + clip(rows - centre, np.median(np.linalg.norm(rows - centre, axis=1))).mean(axis=0)
 
 
+def clamp(vector, rows, f):
+    median = np.median(rows, axis=0)
+    radius = np.sort(abs(rows - median), axis=0)[-1 - f]
+    return np.clip(vector, median - radius, median + radius)
+
+
 def monna(rows, f, trusted):
     return rows[distances(rows)[trusted].argsort(kind="stable")[: len(rows) - f]].mean(axis=0)
 

@@ -99,7 +99,7 @@ class Stall(Attack):
         return () if self.seconds == "forever" and up.reply.round else super().frames(turn, up, data)
 
     def delay(self, settings: Settings) -> float:
-        if self.seconds == "just-in-time":  # A server's own choice of grace is at least 1 s.
+        if self.seconds == "just-in-time":
             return 0.9 * min(1.0 if settings.grace is None else settings.grace, settings.round_timeout)
         return 0.0 if self.seconds == "forever" else self.seconds
 

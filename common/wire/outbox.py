@@ -1,0 +1,94 @@
+"""The sending side of a stream, at either end: a queue of frames, paced by the receiver's acks.
+
+gRPC's window is wide, so that a long link can be filled. On a thin link that much data would take minutes to
+cross, and the pings behind it would time out. So the receiver sends an ack for each chunk's worth of bytes,
+and the sender keeps only a few seconds of data under way.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+
+from byzwire.common.wire.frames import ACK, CHUNK_BYTES
+
+_SECONDS_UNDER_WAY = 4.0
+
+
+class _AckCounter:
+    """Both ends count the same frames, and so agree on which of them get an ack."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def is_acked(self, frame: bytes) -> bool:
+        self._bytes += len(frame)
+        if self._bytes < CHUNK_BYTES:
+            return False
+        self._bytes = 0
+        return True
+
+
+class Outbox:
+    """`count` is told the length of each frame that is written, signals aside."""
+
+    def __init__(self, write: Callable[[bytes], Awaitable[None]], count: Callable[[int], None]) -> None:
+        self._write = write
+        self._count = count
+        self._queue: deque[Iterator[bytes]] = deque()
+        self._signals: deque[bytes] = deque()
+        self._sent, self._received = _AckCounter(), _AckCounter()
+        self._unacked: deque[tuple[float, float]] = deque()  # When it left, and the chunks then under way.
+        self._window = 1.0  # In chunks.
+        self._woken = asyncio.Event()
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    def put(self, frames: Iterable[bytes]) -> None:
+        self._queue.append(iter(frames))
+        self._woken.set()
+
+    def signal(self, frame: bytes) -> None:
+        """Send a signal, ahead of the queue."""
+        self._signals.append(frame)
+        self._woken.set()
+
+    def clear(self) -> None:
+        self._queue.clear()
+
+    def take_ack(self, frame: bytes) -> bool:
+        """Whether `frame`, which has just arrived, is an ack that was due."""
+        if frame != ACK or not self._unacked:
+            return False
+        left, chunks = self._unacked.popleft()
+        rate = chunks / max(time.monotonic() - left, 1e-6)
+        self._window = max(1.0, rate * _SECONDS_UNDER_WAY)
+        self._woken.set()
+        return True
+
+    def acknowledge(self, frame: bytes) -> None:
+        """Note a frame from the other end that is not a signal."""
+        if self._received.is_acked(frame):
+            self.signal(ACK)
+
+    async def run(self) -> None:
+        """Write for as long as the stream lasts. gRPC allows one write at a time, so no one else may."""
+        while True:
+            if self._signals:
+                await self._write(self._signals.popleft())
+            elif self._queue and len(self._unacked) < self._window:
+                await self._write_next()
+            else:
+                self._woken.clear()
+                await self._woken.wait()
+
+    async def _write_next(self) -> None:
+        if (frame := next(self._queue[0], None)) is None:
+            self._queue.popleft()
+            return
+        if self._sent.is_acked(frame):
+            self._unacked.append((time.monotonic(), len(self._unacked) + len(frame) / CHUNK_BYTES))
+        self._count(len(frame))
+        await self._write(frame)
