@@ -15,6 +15,7 @@ class Activity:
     request: object  # It changes when the worker is asked anew.
     moved: int  # Bytes, both ways.
     heard_at: float  # When it last sent a chunk, acked one, or said that it is working.
+    arrives_by: float  # When what is on its way to the worker should be there.
     back_by: float  # Infinite, unless its connection is lost.
     stuck: bool  # Its connections keep ending before they get anywhere, so their bytes are no progress.
 
@@ -36,7 +37,8 @@ class Deadlines:
         if before is None or before.request != activity.request:
             due = now + self._timeout
         elif not activity.stuck:
-            due = min(due + (activity.moved - before.moved) / LEAST_RATE, now + self._timeout)
+            earned = min(due + (activity.moved - before.moved) / LEAST_RATE, now + self._timeout)
+            due = max(earned, activity.arrives_by + self._timeout)
         due = max(due, activity.heard_at + self._timeout)
         self._seen[activity.worker] = activity, due
         return min(due, activity.back_by, self._limit)

@@ -54,7 +54,7 @@ class Service:
             self._note_refusal(f"a call from {context.peer()} has no valid id and token")
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "unknown id, or a wrong or revoked token")
             return
-        stream = Stream(context, self._meters.message, self._meters.links[worker].message)
+        stream = Stream(context, self._timing, self._meters.message, self._meters.links[worker].message)
         writer = asyncio.create_task(stream.write_queued())
         try:
             _take_place(self._arriving, worker, stream)
@@ -99,6 +99,7 @@ class Service:
                 request=(session.id, session.sent),
                 moved=flow.up + flow.down,
                 heard_at=stream.heard_at if stream else -math.inf,
+                arrives_by=stream.outbox.arrives_by if stream else -math.inf,
                 back_by=math.inf if stream else self._back_by.get(worker, -math.inf),
                 stuck=session.stuck,
             )

@@ -11,6 +11,7 @@ import grpc
 
 from byzwire.common.wire.frames import GOODBYE, WORKING
 from byzwire.common.wire.outbox import Outbox
+from byzwire.common.wire.transport import Timing
 from byzwire.server.meters import Flow
 from byzwire.server.sockets import Tap
 
@@ -24,7 +25,7 @@ _MAX_QUEUED = 8
 class Stream:
     """Cancelling a gRPC read or write corrupts the stream, so a deadline evicts the whole stream instead."""
 
-    def __init__(self, context: Context, *flows: Flow) -> None:
+    def __init__(self, context: Context, timing: Timing, *flows: Flow) -> None:
         self.metadata: Any = context.invocation_metadata() or ()
         self.evicted = False
         self.tap: Tap | None = None
@@ -32,21 +33,21 @@ class Stream:
         self.heard_at = -math.inf
         self._context = context
         self._flows = flows
-        self._outbox = Outbox(context.write, self._count_written)
+        self.outbox = Outbox(context.write, self._count_written, timing)
         self._handler = asyncio.current_task()
         self._last_call: asyncio.TimerHandle | None = None
 
     def send(self, frames: list[bytes]) -> bool:
-        if self._outbox.queued >= _MAX_QUEUED:
+        if self.outbox.queued >= _MAX_QUEUED:
             return False
-        self._outbox.put(frames)
+        self.outbox.put(frames)
         self.sent_at = time.monotonic()
         return True
 
     def send_stop(self, frame: bytes) -> None:
         """In the place of whatever is still queued."""
-        self._outbox.clear()
-        self._outbox.put([frame])
+        self.outbox.clear()
+        self.outbox.put([frame])
 
     def evict(self) -> None:
         if not self.evicted:
@@ -79,10 +80,10 @@ class Stream:
         with suppress(grpc.aio.BaseError):
             while isinstance(frame := await self._context.read(), bytes):
                 self.heard_at = time.monotonic()
-                if self._outbox.take_ack(frame):
+                if self.outbox.take_ack(frame):
                     continue
                 if frame not in (WORKING, GOODBYE):
-                    self._outbox.acknowledge(frame)
+                    self.outbox.acknowledge(frame)
                     for flow in self._flows:
                         flow.up += len(frame)
                 return frame
@@ -95,6 +96,6 @@ class Stream:
     async def write_queued(self) -> None:
         """Runs as a task of its own for as long as the stream lasts."""
         try:
-            await self._outbox.run()
+            await self.outbox.run()
         except grpc.aio.BaseError:
             self.evict()

@@ -51,6 +51,7 @@ class Client:
         self.reconnect = True
         self.bytes_up = self.bytes_down = 0
         self.compute_seconds = 0.0
+        self.steps = steps.of_this_process()
         self._route = route
         self._session = Session(participant.experiment.context)
         self._events: asyncio.Queue[tuple[Session, Broadcast | Down]] = asyncio.Queue()
@@ -108,7 +109,7 @@ class Client:
                 f"/{transport.SERVICE}/{transport.METHOD}"
             )
             call = method(metadata=tuple(metadata))
-            outbox = Outbox(call.write, self._count_written)
+            outbox = Outbox(call.write, self._count_written, route.timing)
             outbox.put([hello])
             writer = asyncio.create_task(_write(outbox))
             try:
@@ -157,7 +158,7 @@ class Client:
     async def _take_leave(self, event: Down, call: Call, outbox: Outbox) -> None:
         self._stop, self._outbox = event.stop, None
         outbox.clear()
-        if event.stop.checkpoint:
+        if event.stop.checkpoint and not self._unhandled:  # In the middle of a step, it has none to give.
             self._hand_over(event)
             await self._events.join()
         outbox.signal(frames.GOODBYE)
@@ -182,7 +183,7 @@ class Client:
             start, request = time.monotonic(), isinstance(event, Broadcast)
             if session is self._session:
                 steady = isinstance(event, Broadcast) and participant.is_steady(event)
-                reply = await steps.of_this_process().run(partial(participant.handle, event), steady=steady)
+                reply = await self.steps.run(partial(participant.handle, event), steady=steady)
                 if reply and participant.delay:
                     loop.call_later(participant.delay, self._send, session, reply)
                 elif reply:

@@ -11,8 +11,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 from byzwire.common.wire.frames import ACK, CHUNK_BYTES
+from byzwire.common.wire.transport import Timing
 
-_SECONDS_UNDER_WAY = 4.0
+_THINNEST_LINK = 20_000  # Bytes a second.
 
 
 class _AckCounter:
@@ -32,19 +33,29 @@ class _AckCounter:
 class Outbox:
     """`count` is told the length of each frame that is written, signals aside."""
 
-    def __init__(self, write: Callable[[bytes], Awaitable[None]], count: Callable[[int], None]) -> None:
+    def __init__(
+        self, write: Callable[[bytes], Awaitable[None]], count: Callable[[int], None], timing: Timing
+    ) -> None:
+        self._seconds_under_way = timing.ping_timeout / 15
         self._write = write
         self._count = count
         self._queue: deque[Iterator[bytes]] = deque()
         self._signals: deque[bytes] = deque()
         self._sent, self._received = _AckCounter(), _AckCounter()
         self._unacked: deque[tuple[float, float]] = deque()  # When it left, and the chunks then under way.
-        self._window = 1.0  # In chunks.
+        self._rate = 0.0  # In chunks a second, as the latest ack showed.
+        self._moved_at, self._last_length = 0.0, 0  # Of the latest write or ack; and of the latest write.
         self._woken = asyncio.Event()
 
     @property
     def queued(self) -> int:
         return len(self._queue)
+
+    @property
+    def arrives_by(self) -> float:
+        """When the frame that is crossing should be there. A proxy's buffers may hide its progress."""
+        length = CHUNK_BYTES if self._unacked else self._last_length
+        return self._moved_at + length / max(self._rate * CHUNK_BYTES / 2, _THINNEST_LINK)
 
     def put(self, frames: Iterable[bytes]) -> None:
         self._queue.append(iter(frames))
@@ -63,8 +74,8 @@ class Outbox:
         if frame != ACK or not self._unacked:
             return False
         left, chunks = self._unacked.popleft()
-        rate = chunks / max(time.monotonic() - left, 1e-6)
-        self._window = max(1.0, rate * _SECONDS_UNDER_WAY)
+        self._moved_at = time.monotonic()
+        self._rate = chunks / max(self._moved_at - left, 1e-6)
         self._woken.set()
         return True
 
@@ -78,7 +89,7 @@ class Outbox:
         while True:
             if self._signals:
                 await self._write(self._signals.popleft())
-            elif self._queue and len(self._unacked) < self._window:
+            elif self._queue and len(self._unacked) < max(1, self._rate * self._seconds_under_way):
                 await self._write_next()
             else:
                 self._woken.clear()
@@ -88,7 +99,8 @@ class Outbox:
         if (frame := next(self._queue[0], None)) is None:
             self._queue.popleft()
             return
+        self._moved_at, self._last_length = time.monotonic(), len(frame)
         if self._sent.is_acked(frame):
-            self._unacked.append((time.monotonic(), len(self._unacked) + len(frame) / CHUNK_BYTES))
+            self._unacked.append((self._moved_at, len(self._unacked) + len(frame) / CHUNK_BYTES))
         self._count(len(frame))
         await self._write(frame)

@@ -175,7 +175,9 @@ def test_below_its_quorum_the_server_stops_with_a_checkpoint_and_names_the_missi
     )
     for process in (survivors, victims):
         process.expect("waits for the server")
-    server, _ = processes.server(file, "--insecure", "--set", "join_timeout=3", listen=address)
+    server, _ = processes.server(
+        file, "--insecure", "--set", "join_timeout=3", "--set", "round_timeout=1", listen=address
+    )
     until(lambda: rounds_done(out) >= 10)
     victims.kill()
     assert server.wait() == 1 and "missing: 4, 5, 6" in server.output

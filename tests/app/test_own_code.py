@@ -130,6 +130,28 @@ def test_an_objective_of_ones_own_reaches_least_squares(code, tmp_path, density)
     )
 
 
+def test_a_received_folder_runs_its_code_only_when_trusted_and_finds_it_beside_itself(processes, tmp_path):
+    features, labels = make_blobs()
+    data, out = write_libsvm(tmp_path / "data", features, labels), tmp_path / "out"
+    (tmp_path / "own.py").write_text(CODE.replace("from own_helper import middle", ""))
+    model = {"kind": "numpy", "factory": f"{tmp_path}/own.py:LeastSquares", "options": {"dim": 12}}
+    byzwire.run(small(None, data={"train": data, "regression": True}, model=model), out, simulate=True)
+    settings = out / "experiment.toml"
+    settings.write_text(settings.read_text().replace(f"{tmp_path}/own.py", "own.py"))
+    (out / "own.py").write_text(
+        (tmp_path / "own.py").read_text() + f"open({str(out / 'ran')!r}, 'w').close()"
+    )
+    (tmp_path / "own.py").write_text("raise ValueError('the one in the working directory')")
+
+    with pytest.raises(InputError, match="trust_code=True"):
+        byzwire.load(out)
+    assert "--trust-code" in processes.refused("predict", out, data)
+    assert "--trust-code" in processes.refused("audit", out)
+    assert not (out / "ran").exists()
+    assert len(processes.start("predict", out, data, "--trust-code").succeed().split()) == 240
+    assert (out / "ran").exists()
+
+
 def test_predictions_come_in_the_datas_own_labels(processes, tmp_path):
     features, labels = make_blobs(classes=3)
     names = np.array(["=1+1", "<=50K", "a, b"])[labels]

@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 import byzwire
-from support.experiments import METHODS, quadratic, same_model, small, write_toml
+from byzwire.display import summary_text
+from support.experiments import METHODS, prepare, quadratic, same_model, small, write_toml
 from support.processes import COMMAND, model_in, rounds_done, summary_in, until
 
 ENDLESS = {"rounds": 10**8, "eval_every": 5, "checkpoint_every": 20}
@@ -160,4 +161,30 @@ def test_a_write_that_the_system_refuses_is_one_clear_error(processes, tmp_path)
     processes.start("run", file, "--out", "out", "--resume", "--set", "rounds=4").succeed()
     assert same_model(
         model_in(tmp_path / "out"), byzwire.run(quadratic(500_000, rounds=4), simulate=True).model
+    )
+
+
+def test_a_resume_of_a_folder_that_holds_no_run_is_refused(processes, tmp_path):
+    assert "holds no run to continue" in processes.refused("run", "--out", "mistyped", "--resume")
+    assert not (tmp_path / "mistyped").exists()
+
+
+@pytest.mark.parametrize(("limit", "command"), [(resource.RLIMIT_AS, "-v"), (resource.RLIMIT_DATA, "-d")])
+def test_what_cannot_fit_under_a_ulimit_is_refused(processes, tmp_path, limit, command):
+    file = write_toml(tmp_path / "x.toml", quadratic(20_000_000))
+    run = processes.start(
+        "run", file, "--simulate", preexec_fn=lambda: resource.setrlimit(limit, (3 << 30,) * 2)
+    )
+    assert run.wait() == 2 and f"`ulimit {command}` leaves" in run.output
+
+
+def test_the_summary_names_who_held_the_run_up_and_who_was_left_out(blobs):
+    table = small(blobs)
+    summary = byzwire.run(table, simulate=True).summary
+    summary["seconds"] |= {"startup": 1, "total": 61}
+    summary["seconds_waited_for"][2], summary["seconds_waited_for"][3] = 50, 4
+    summary["left_out"], summary["share_of_rounds"][4] = [4], 0.9
+    text = summary_text(summary, prepare(table).settings, blobs)
+    assert (
+        "held up by     worker 2 (50.0 s)\n" in text and "left out       worker 4 (3 of 30 rounds)\n" in text
     )

@@ -16,7 +16,7 @@ from support.rig import assert_mirrors, rig_of
 def test_each_method_matches_its_pseudocode(blobs, method):
     model = {"strength": 0.1, "intercept": False, "init": 0.25}
     table = small(blobs, method, rounds=60, precision="float64", model=model)
-    table["data"]["split"] = "contiguous"
+    table["data"]["split"], table["defense"]["chain"] = "contiguous", ["nnm", "trimmed-mean"]
     problem = Problem(*make_blobs(), workers=7, f=2, seed=3, strength=0.1, step=0.5, k=3, batch=4, p=0.2)
     assert 0 < sum(map(problem.heads, range(1, 60))) < 59
     expected = TRANSCRIPTIONS[method](problem, np.full(12, 0.25), 60)
@@ -95,7 +95,7 @@ def test_the_newer_methods_resume_bit_for_bit_under_attack(blobs, tmp_path, name
     table = small(blobs, name, attack, defense={"tolerate": 2, "chain": ["arc", "centered-clipping"]})
     byzwire.run(table | {"rounds": 13}, tmp_path, simulate=True)
     resumed = byzwire.run(table, tmp_path, simulate=True, resume=True)
-    assert resumed.summary["status"] == "finished" and resumed.summary["share_of_rounds"][:5] == [1] * 5
+    assert resumed.summary["rounds"] == 30 and resumed.summary["share_of_rounds"][:5] == [1] * 5
     assert same_model(resumed.model, byzwire.run(table, simulate=True).model)
 
 

@@ -26,6 +26,7 @@ def test_it_matches_its_pseudocode(blobs):
     table = small(
         blobs, method=METHOD, precision="float64", model=model, data={"train": blobs, "split": "contiguous"}
     )
+    table["defense"]["chain"] = ["nnm", "trimmed-mean"]
     s, x = (
         Problem(*make_blobs(), workers=7, f=2, seed=3, strength=0.1, step=0.3, k=3, batch=4, p=0),
         np.full(12, 0.25),

@@ -73,6 +73,41 @@ def test_a_resume_with_changed_settings_is_refused(blobs, tmp_path, changes, key
     assert (tmp_path / "experiment.toml").read_bytes() == before
 
 
+@pytest.mark.parametrize("schedule", ["cosine", "linear"])
+def test_a_schedule_keeps_its_span_when_a_run_is_made_longer(blobs, tmp_path, schedule):
+    def table(planned, **span):
+        return small(blobs, rounds=planned, method={"step": 0.5, "schedule": {"name": schedule, **span}})
+
+    simulate(table(10), tmp_path)
+    assert same_model(simulate(table(30), tmp_path, resume=True).model, simulate(table(30, rounds=10)).model)
+    with pytest.raises(InputError, match=r"method\.schedule\.rounds is 10 in the saved run and 40 now"):
+        simulate(table(40, rounds=40), tmp_path, resume=True)
+
+
+def test_a_resume_runs_no_rule_that_only_the_folder_names(blobs, tmp_path):
+    (tmp_path / "rule.py").write_text("def first(rows, f): return rows[0]")
+    simulate(small(blobs, defense={"chain": f"{tmp_path}/rule.py:first"}), tmp_path / "out")
+    (tmp_path / "rule.py").write_text("raise SystemExit")
+    with pytest.raises(InputError, match=r"defense\.chain\.0\.name is"):
+        simulate(small(blobs, defense={}), tmp_path / "out", resume=True)
+
+
+def test_a_run_whose_loss_ends_above_its_first_does_not_say_finished_even_in_parts(blobs, tmp_path):
+    table = small(blobs, attack={"name": "ipm", "z": 10}, defense={"chain": "mean"})
+    first = simulate(table, tmp_path)
+    assert first.summary["status"] == "diverged" and "the loss rose from 0.6931" in first.summary["reason"]
+    again = simulate(table | {"rounds": 31}, tmp_path, resume=True)
+    assert again.summary["status"] == "diverged" and again.history[-2]["loss"] == first.summary["loss"]
+
+
+def test_a_run_that_starts_at_a_trained_model_and_stays_there_has_finished(blobs, tmp_path):
+    table = small(blobs, rounds=300, method={"name": "sgd", "step": 0.3})
+    simulate(table, tmp_path)
+    assert (
+        simulate(table | {"model": {"init": tmp_path / "model.safetensors"}}).summary["status"] == "finished"
+    )
+
+
 def test_changed_attackers_are_refused_for_a_model_without_data_too(tmp_path):
     simulate(quadratic(5, attackers={"attack": "ipm"}), tmp_path)
     with pytest.raises(InputError, match=r"attackers\.0\.attack\.name"):

@@ -13,11 +13,12 @@ import pytest
 
 import byzwire
 from byzwire.common.experiment import Experiment
-from byzwire.common.wire import frames
+from byzwire.common.wire import frames, outbox
 from byzwire.common.wire.channel import proxy_for, route_to
 from byzwire.common.wire.transport import Timing
 from byzwire.server import deadlines
 from byzwire.server.staging import Staging
+from byzwire.worker.steps import Steps
 from support.experiments import quadratic, same_model, small, write_toml
 from support.network import STREAM_ENDED, cluster_of, raw_call
 from support.processes import free_address, model_in, summary_in
@@ -79,7 +80,8 @@ async def test_a_transfer_that_moves_outlasts_the_timeout_and_a_trickle_does_not
     monkeypatch, least_rate, left_out
 ):
     monkeypatch.setattr(deadlines, "LEAST_RATE", least_rate)
-    table = quadratic(100_000, rounds=1, round_timeout=0.7)
+    monkeypatch.setattr(outbox, "_THINNEST_LINK", 2 * least_rate)
+    table = quadratic(100_000, rounds=1, round_timeout=0.6)
     async with cluster_of(table) as cluster, Proxy(cluster.server.port, 400_000) as thin:
         cluster.start(range(3))
         cluster.start([3], thin.address)
@@ -114,8 +116,9 @@ async def test_a_long_link_has_many_chunks_under_way():
     assert min(far.most_under_way.values()) > 4 * frames.CHUNK_BYTES
 
 
-def hold_step(participant, round):
-    """The participant's step of that round lasts until the event is set."""
+def hold_step(client, round):
+    """The step of that round lasts until the event is set, as a user's code might in a process of its own."""
+    participant, client.steps = client.participant, Steps()
     release, answer = threading.Event(), participant.half.answer
     participant.is_steady = lambda _: False
     participant.half.answer = lambda asked: (asked.round != round or release.wait(60)) and answer(asked)
@@ -128,7 +131,7 @@ async def test_a_step_may_take_longer_than_the_timeout(flaky):
     async with cluster_of(table) as cluster, Proxy(cluster.server.port) as link:
         cluster.start(range(3))
         cluster.start([3], link.address)
-        release = hold_step(cluster.participants[3], 1)
+        release = hold_step(cluster.clients[3], 1)
         await cluster.until(lambda: cluster.rounds.round == 1 and cluster.rounds.seats[3].asked)
         for _ in range(3):
             await asyncio.sleep(0.5)
@@ -141,10 +144,7 @@ async def test_a_step_may_take_longer_than_the_timeout(flaky):
 async def test_a_worker_that_is_in_a_long_step_when_the_run_ends_hears_of_it():
     async with cluster_of(quadratic(10, rounds=2, grace=0.1)) as cluster:
         cluster.start(range(4))
-        for worker in range(3):
-            cluster.participants[worker].is_steady = lambda _: True
-        # A thread of its own, as it would have in a process of its own.
-        release = hold_step(cluster.participants[3], 1)
+        release = hold_step(cluster.clients[3], 1)
         try:
             assert (await cluster.done)["left_out"] == [3]
             await cluster.tasks[3]
@@ -215,7 +215,8 @@ def test_a_run_through_nginx_as_the_docs_set_it_up(processes, tmp_path):
         f"{kind}_temp_path tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     (tmp_path / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {folders} {site} }}"
+        "daemon off; master_process off; pid nginx.pid; events {} "
+        f"http {{ access_log off; {folders} {site} }}"
     )
     processes.start("-p", tmp_path, "-c", "nginx.conf", "-e", "stderr", command="nginx")
     processes.worker(file, front, range(4), "--keys", "keys").succeed()

@@ -118,6 +118,15 @@ async def test_a_worker_with_other_settings_is_told_which_and_unseats_nobody(blo
         assert (await cluster.stop())["missed_replies"] == 0
 
 
+async def test_a_worker_takes_the_span_of_its_schedule_from_the_server():
+    table = quadratic(20) | {"method": {"name": "byz-dasha-page", "schedule": "cosine"}}
+    async with cluster_of(table) as cluster:
+        cluster.start(range(3))
+        other = Participant(prepare(table | {"rounds": 500}), 3)
+        await Client(other, Route(cluster.address, token_of(3))).run()
+        assert (await cluster.done)["loss"] == byzwire.run(table, simulate=True).summary["loss"]
+
+
 async def test_a_late_worker_joins_a_run_in_progress(blobs):
     async with cluster_of(small(blobs, rounds=ENDLESS, join_timeout=0.5)) as cluster:
         cluster.start(range(6))
@@ -212,8 +221,8 @@ async def test_a_worker_that_answers_without_reading_is_evicted():
 
 
 async def test_stallers_inside_long_replies_keep_nobody_from_uploading():
-    table = quadratic(600_000, rounds=3, workers=7, defense={"tolerate": 2}, round_timeout=2)
-    async with cluster_of(table) as cluster, AsyncExitStack() as stack:
+    table = quadratic(600_000, rounds=3, workers=7, defense={"tolerate": 2})
+    async with cluster_of(table, Timing(reconnect=0.1)) as cluster, AsyncExitStack() as stack:
         calls = [await stack.enter_async_context(raw_call(cluster.address, worker)) for worker in (5, 6)]
         for call in calls:
             await call.write(cluster.hello(5))
@@ -222,6 +231,9 @@ async def test_stallers_inside_long_replies_keep_nobody_from_uploading():
         for call in calls:
             head = {"overwrite": True, "data": bytes(1 << 20), "remaining": 2_400_000 - (1 << 20)}
             await call.write(Up(reply=head).SerializeToString())
+        await cluster.until(lambda: len(cluster.rounds.fresh) == 5)
+        for call in calls:
+            call.cancel()
         assert (await cluster.done)["share_of_rounds"] == [1] * 5 + [0] * 2
 
 
@@ -272,7 +284,7 @@ async def test_a_flooder_is_evicted_after_a_few_messages(blobs):
         cluster.start(range(6))
         cluster.start([6], attack=ATTACKS.parse({"name": "flood", "copies": 10**9}))
         await cluster.more_rounds(100)
-        assert 8 <= cluster.rounds.rejected <= 9 * cluster.rounds.seats[6].resync.strikes + 9
+        assert 8 <= cluster.rounds.rejected <= 9 * (cluster.rounds.round // 64 + 8)
 
 
 async def test_a_second_server_cannot_share_the_port(blobs):

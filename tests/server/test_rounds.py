@@ -265,7 +265,7 @@ def test_workers_in_back_off_are_recalled_when_the_quorum_needs_them(blobs):
 @pytest.mark.parametrize(
     ("change", "told"),
     [
-        (lambda hello: setattr(hello, "version", 9), "protocol 9"),
+        (lambda hello: setattr(hello, "version", 1), "protocol 1 and the server 2"),
         (lambda hello: hello.terms.update({"dim": "14"}), "dim is 13 on the server and 14 on the worker"),
         (lambda hello: hello.terms.pop("method.step"), "method.step is 0.5 on the server and not set"),
         (lambda hello: hello.terms.update({"x\n\x1b": "1"}), r"x\n\x1b is not set"),

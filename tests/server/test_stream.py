@@ -1,5 +1,6 @@
 import asyncio
 
+from byzwire.common.wire.transport import Timing
 from byzwire.server.meters import Flow
 from byzwire.server.stream import Stream
 
@@ -27,7 +28,7 @@ def test_an_eviction_ends_the_handler_without_cancelling_grpcs_read():
         context, streams = Context(), []
 
         async def handle():
-            streams.append(Stream(context, Flow()))
+            streams.append(Stream(context, Timing(), Flow()))
             await streams[0].read()
 
         handler = asyncio.create_task(handle())

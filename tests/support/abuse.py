@@ -31,7 +31,7 @@ async def flood_messages(address, worker, hello):
 
 async def stuff(call, hello):
     with suppress(*STREAM_ENDED):
-        for frame in (hello, *[bytes(1 << 20)] * 4):
+        for frame in (hello, *[bytes(1 << 20)] * 32):
             await call.write(frame)
 
 
@@ -66,22 +66,22 @@ async def never_read(address, worker, hello):
             await asyncio.sleep(5)
 
 
-def endure(processes, abuse, seconds):
-    """The server's megabytes before and while three of seven workers abuse it, and its rounds meanwhile."""
-    table = quadratic(300_000, "byz-ef21", k=3000, workers=7, defense={"tolerate": 3}, rounds=10**6)
+def endure(processes, abuse, seconds, dim=300_000):
+    """The server's megabytes before and while three of ten workers abuse it, and its rounds meanwhile."""
+    table = quadratic(dim, "byz-ef21", k=3000, workers=10, defense={"tolerate": 3}, rounds=10**6)
     table["method"]["step"] = "auto"
     file = write_toml(
         processes.folder / "x.toml", table | {"eval_every": 10, "join_timeout": 3, "grace": 0.1}
     )
     hello, out = Participant(prepare(table), 0).hello(), processes.folder / "out"
     address = free_address()
-    processes.worker(file, address, range(4), "--insecure").expect("waits for the server")
+    processes.worker(file, address, range(7), "--insecure").expect("waits for the server")
     server, _ = processes.server(file, "--insecure", listen=address)
-    until(lambda: rounds_done(out) >= 100)
+    until(lambda: rounds_done(out) >= 30)
     before, start, sizes = megabytes(server), rounds_done(out), []
 
     async def main():
-        abusers = [asyncio.create_task(abuse(address, worker, hello)) for worker in (4, 5, 6)]
+        abusers = [asyncio.create_task(abuse(address, worker, hello)) for worker in (7, 8, 9)]
         for _ in range(10 * seconds):
             await asyncio.sleep(0.1)
             sizes.append(megabytes(server))

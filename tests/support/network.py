@@ -23,15 +23,15 @@ class Cluster:
         self.training, self.server, self.rounds = training, server, training.rounds
         self.address = f"127.0.0.1:{server.port}"
         self.timing = timing
-        self.participants, self.tasks = {}, {}
+        self.clients, self.tasks = {}, {}
         self.done = asyncio.create_task(server.run(training))
 
     def start(self, ids, address=None, attack=None):
         for participant in host(self.training.experiment, list(ids), lambda _: None, attack):
             worker = participant.worker
             route = Route(address or self.address, token_of(worker), timing=self.timing)
-            self.participants[worker] = participant
-            self.tasks[worker] = asyncio.create_task(Client(participant, route).run())
+            self.clients[worker] = Client(participant, route)
+            self.tasks[worker] = asyncio.create_task(self.clients[worker].run())
 
     def hello(self, worker):
         return Participant(self.training.experiment, worker).hello()
