@@ -3,8 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -22,6 +23,11 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 _MAX_QUEUED = 8
 
 
+def _count_written(flows: Iterable[Flow], count: int) -> None:
+    for flow in flows:
+        flow.down += count
+
+
 class Stream:
     """Cancelling a gRPC read or write corrupts the stream, so a deadline evicts the whole stream instead."""
 
@@ -33,7 +39,8 @@ class Stream:
         self.heard_at = -math.inf
         self._context = context
         self._flows = flows
-        self.outbox = Outbox(context.write, self._count_written, timing)
+        # No bound method here: a cycle would keep the call and its buffers until the next collection.
+        self.outbox = Outbox(context.write, partial(_count_written, flows), timing)
         self._handler = asyncio.current_task()
         self._last_call: asyncio.TimerHandle | None = None
 
@@ -88,10 +95,6 @@ class Stream:
                         flow.up += len(frame)
                 return frame
         return None
-
-    def _count_written(self, count: int) -> None:
-        for flow in self._flows:
-            flow.down += count
 
     async def write_queued(self) -> None:
         """Runs as a task of its own for as long as the stream lasts."""

@@ -12,11 +12,11 @@ SERVICE = _METHOD.containing_service.full_name
 METHOD = _METHOD.name
 WORKER_KEY = "byzwire-worker"
 TOKEN_KEY = "authorization"
-SPARE_CONNECTIONS = 256
+SPARE_CONNECTIONS = 48  # gRPC keeps a read buffer for each, which grows with what it is sent.
 
 _LEAST_WINDOW = 128 << 10
 _MOST_WINDOW = 16 << 20
-_STRANGERS_BYTES = 128 << 20
+_STRANGERS_BYTES = 16 << 20
 
 Options = list[tuple[str, int | str]]
 
@@ -49,7 +49,7 @@ def _common(timing: Timing, longest_vector: int, window: int) -> Options:
 def server_options(timing: Timing, longest_vector: int, workers: int) -> Options:
     window = min(max(longest_vector + HEADER_BYTES, _LEAST_WINDOW), _MOST_WINDOW)
     # gRPC buffers a window's worth even for a call that waits to be accepted, which anyone can make.
-    waiting = min(workers + 64, _STRANGERS_BYTES // window)
+    waiting = max(4, min(workers + 64, _STRANGERS_BYTES // window))
     return [
         *_common(timing, longest_vector, window),
         ("grpc.so_reuseport", 0),

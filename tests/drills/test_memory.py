@@ -6,6 +6,7 @@ import pytest
 
 from support.abuse import (
     endure,
+    flood_as_a_stranger,
     flood_connections,
     flood_messages,
     flood_one_connection,
@@ -26,9 +27,16 @@ def test_memory_is_flat_over_fifty_thousand_rounds(processes, tmp_path):
     assert max(sizes) - sizes[0] < 3
 
 
-@pytest.mark.parametrize("abuse", [flood_messages, flood_connections, flood_one_connection, never_read])
-def test_memory_is_bounded_under_abuse(processes, abuse):
-    before, sizes, rounds = endure(processes, abuse, seconds=20)
+@pytest.mark.parametrize(
+    ("dim", "room"), [(300_000, 150), (4_500_000, 400)]
+)  # The second has the widest window.
+@pytest.mark.parametrize(
+    "abuse", [flood_messages, flood_connections, flood_as_a_stranger, flood_one_connection, never_read]
+)
+def test_memory_is_bounded_under_abuse(processes, abuse, dim, room):
+    before, sizes, rounds = endure(processes, abuse, 20, dim)
     early, late = max(sizes[: len(sizes) // 2]), max(sizes[len(sizes) // 2 :])
-    print(f"\n{abuse.__name__}: {before:.0f} MB, then peaks of {early:.0f} and {late:.0f}; {rounds} rounds")
-    assert late < before + 150 and rounds > 100
+    print(
+        f"\n{abuse.__name__}, d = {dim:,}: {before:.0f} MB, then {early:.0f} and {late:.0f}; {rounds} rounds"
+    )
+    assert late < before + room and rounds > 3 * 10**7 / dim

@@ -56,8 +56,6 @@ async def test_strangers_get_nowhere_and_disturb_nothing(blobs):
             ("x", None),
         ]:
             async with raw_call(cluster.address, worker, token) as call:
-                with suppress(*STREAM_ENDED):
-                    await call.write(cluster.hello(0))
                 assert await call.code() == grpc.StatusCode.UNAUTHENTICATED
         cluster.start([6])
         summary = await cluster.done

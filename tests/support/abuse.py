@@ -50,6 +50,10 @@ async def flood_connections(address, worker, hello):
             await stack.aclose()
 
 
+async def flood_as_a_stranger(address, worker, hello):
+    await flood_connections(address, "nobody", hello)
+
+
 async def flood_one_connection(address, worker, hello):
     for _ in range(1000):
         async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
