@@ -54,6 +54,11 @@ def peers(f):
         "mda": [partial(THEIRS.MDA, f)],
         "smea": [partial(THEIRS.SMEA, f)],
         "caf": [partial(THEIRS.CAF, f)],
+        "arc clamp nnm trimmed-mean": [
+            partial(THEIRS.ARC, f),
+            partial(THEIRS.NNM, f),
+            partial(THEIRS.TrMean, f),
+        ],
         "nnm trimmed-mean": [partial(THEIRS.NNM, f), partial(THEIRS.TrMean, f)],
         "bucketing median": [partial(THEIRS.Bucketing, 2), THEIRS.Median],
         "arc mean": [partial(THEIRS.ARC, f), THEIRS.Average],

@@ -30,7 +30,7 @@ services:
     restart: on-failure:10
     networks: [training]
     stop_grace_period: 30s
-    environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_PACE: '${BYZWIRE_PACE:-0.5}'}
+    environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_PACE: '${BYZWIRE_PACE:-0.5}', no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-server:/keys:ro', 'runs:/runs']
     command: [server, /project/experiment.toml, --listen, '0.0.0.0:7700', --out, /runs/run, --resume]
     depends_on:
@@ -51,7 +51,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '0',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-0:/keys:ro', 'state-worker-0:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -67,7 +67,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '1',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-1:/keys:ro', 'state-worker-1:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -83,7 +83,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '2',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-2:/keys:ro', 'state-worker-2:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -99,7 +99,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '3',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-3:/keys:ro', 'state-worker-3:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -115,7 +115,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '4',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-4:/keys:ro', 'state-worker-4:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -131,7 +131,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '5',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-5:/keys:ro', 'state-worker-5:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -147,7 +147,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '6',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-6:/keys:ro', 'state-worker-6:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -163,7 +163,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '7',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-7:/keys:ro', 'state-worker-7:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -179,7 +179,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '8',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-8:/keys:ro', 'state-worker-8:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -195,7 +195,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '9',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-9:/keys:ro', 'state-worker-9:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -211,7 +211,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '10',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-10:/keys:ro', 'state-worker-10:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -227,7 +227,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '11',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-11:/keys:ro', 'state-worker-11:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -243,7 +243,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '12',
-      BYZWIRE_STATE: /state}
+      BYZWIRE_STATE: /state, no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-12:/keys:ro', 'state-worker-12:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -259,7 +259,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '13',
-      BYZWIRE_STATE: /state, BYZWIRE_ATTACK: '{ name = "ipm", z = 10.0 }'}
+      BYZWIRE_STATE: /state, BYZWIRE_ATTACK: '{ name = "ipm", z = 10.0 }', no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-13:/keys:ro', 'state-worker-13:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -275,7 +275,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '14',
-      BYZWIRE_STATE: /state, BYZWIRE_ATTACK: '{ name = "ipm", z = 10.0 }'}
+      BYZWIRE_STATE: /state, BYZWIRE_ATTACK: '{ name = "ipm", z = 10.0 }', no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-14:/keys:ro', 'state-worker-14:/state']
     command: [worker, /project/experiment.toml]
     depends_on:
@@ -291,7 +291,7 @@ services:
     networks: [training]
     stop_grace_period: 30s
     environment: {BYZWIRE_KEYS: /keys, BYZWIRE_METRICS: '0.0.0.0:9100', BYZWIRE_SERVER: 'server:7700', BYZWIRE_ID: '15',
-      BYZWIRE_STATE: /state, BYZWIRE_ATTACK: '{ name = "ipm", z = 10.0 }'}
+      BYZWIRE_STATE: /state, BYZWIRE_ATTACK: '{ name = "ipm", z = 10.0 }', no_proxy: server}
     volumes: ['./project:/project:ro', 'kernels:/kernels:ro', 'keys-worker-15:/keys:ro', 'state-worker-15:/state']
     command: [worker, /project/experiment.toml]
     depends_on:

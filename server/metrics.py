@@ -47,7 +47,11 @@ class RunCollector(Collector):
         for name, text, value in [
             ("rounds_total", "Rounds closed", rounds.round),
             ("planned_rounds", "Rounds to run", training.settings.rounds),
-            ("diverged", "1 if the model has blown up", training.status == "diverged"),
+            (
+                "diverged",
+                "1 if the model has blown up, or ended worse than it began",
+                training.status == "diverged",
+            ),
             ("rejected_messages_total", "Messages that were not legal", rounds.rejected),
             ("missed_replies_total", "Rows left out of an aggregate", rounds.missed),
             ("workers", "Ids in the experiment", workers),

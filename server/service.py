@@ -60,11 +60,7 @@ class Service:
             _take_place(self._arriving, worker, stream)
             await asyncio.sleep(self._pause(worker))  # First, so that a flood of calls costs little.
             stream.tap = self._sockets.tap(context.peer(), worker)
-            if await self._admit(worker, stream):
-                await self._listen(worker, stream)
-            for _ in range(_PARTING_FRAMES):  # A dismissed worker hangs up once it has read why.
-                if self._leaving.get(worker) is not stream or await stream.read() in (None, GOODBYE):
-                    break
+            await stream.until_evicted(self._converse(worker, stream))
         except asyncio.CancelledError:
             if not stream.evicted:  # gRPC ends a call only if its handler returns.
                 raise
@@ -122,10 +118,17 @@ class Service:
                 log.warning("worker %d is shut out, since its token was revoked", worker)
                 self._rounds.expel(worker)
 
+    async def _converse(self, worker: int, stream: Stream) -> None:
+        if await self._admit(worker, stream):
+            await self._listen(worker, stream)
+        for _ in range(_PARTING_FRAMES):  # A dismissed worker hangs up once it has read why.
+            if self._leaving.get(worker) is not stream or await stream.read() in (None, GOODBYE):
+                break
+
     async def _admit(self, worker: int, stream: Stream) -> bool:
         with stream.deadline(self._timing.hello):
             frame = await stream.read()
-        if frame is None or stream.evicted:
+        if frame is None:
             return False
         del self._arriving[worker]
         try:

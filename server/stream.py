@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -78,14 +78,16 @@ class Stream:
         finally:
             timer.cancel()
 
-    async def read(self) -> bytes | None:
-        """The next frame, or None when the stream has ended. An oversized message ends it too."""
-        # Shielded, since gRPC never frees a message that arrives for a cancelled read.
-        return None if self.evicted else await asyncio.shield(self._read())
+    async def until_evicted(self, reading: Coroutine[Any, Any, None]) -> None:
+        """Run all that reads. It is shielded, since gRPC never frees a message for a cancelled read."""
+        await asyncio.shield(reading)
 
-    async def _read(self) -> bytes | None:
+    async def read(self) -> bytes | None:
+        """The next frame but for acks, or None when the stream has ended. An oversized message ends it too."""
         with suppress(grpc.aio.BaseError):
-            while isinstance(frame := await self._context.read(), bytes):
+            while not self.evicted and isinstance(frame := await self._context.read(), bytes):
+                if self.evicted:
+                    break
                 self.heard_at = time.monotonic()
                 if self.outbox.take_ack(frame):
                     continue

@@ -55,7 +55,7 @@ class Client:
         self._route = route
         self._session = Session(participant.experiment.context)
         self._events: asyncio.Queue[tuple[Session, Broadcast | Down]] = asyncio.Queue()
-        self._unhandled = 0  # The broadcasts among those, and the one in hand.
+        self._unhandled = 0  # Those, and the one in hand.
         self._outbox: Outbox | None = None  # That of the connection, once the server has welcomed it.
         self._stop: Stop | None = None
 
@@ -173,24 +173,32 @@ class Client:
             await asyncio.sleep(welcome.working_every)
 
     def _hand_over(self, event: Broadcast | Down) -> None:
-        self._unhandled += isinstance(event, Broadcast)
-        self._events.put_nowait((self._session, event))
+        steady = isinstance(event, Broadcast) and self.participant.is_steady(event)
+        if steady and not self._unhandled and self.steps.need_no_thread:
+            self._reply(self._session, self.steps.run_now(partial(self._handle, event)))
+        else:
+            self._unhandled += 1
+            self._events.put_nowait((self._session, event))
 
     async def _compute(self) -> None:
-        participant, loop = self.participant, asyncio.get_running_loop()
         while True:
             session, event = await self._events.get()
-            start, request = time.monotonic(), isinstance(event, Broadcast)
             if session is self._session:
-                steady = isinstance(event, Broadcast) and participant.is_steady(event)
-                reply = await self.steps.run(partial(participant.handle, event), steady=steady)
-                if reply and participant.delay:
-                    loop.call_later(participant.delay, self._send, session, reply)
-                elif reply:
-                    self._send(session, reply)
-            self.compute_seconds += time.monotonic() - start
-            self._unhandled -= request
+                self._reply(session, await self.steps.run_in_thread(partial(self._handle, event)))
+            self._unhandled -= 1
             self._events.task_done()
+
+    def _handle(self, event: Broadcast | Down) -> Iterable[bytes]:
+        start = time.monotonic()
+        reply = self.participant.handle(event)
+        self.compute_seconds += time.monotonic() - start
+        return reply
+
+    def _reply(self, session: Session, reply: Iterable[bytes]) -> None:
+        if reply and self.participant.delay:
+            asyncio.get_running_loop().call_later(self.participant.delay, self._send, session, reply)
+        elif reply:
+            self._send(session, reply)
 
     def _send(self, session: Session, reply: Iterable[bytes]) -> None:
         session.reply = reply

@@ -20,22 +20,23 @@ class Steps:
         self._in_thread = 0
         self._longest = 0.0
 
-    async def run(self, step: Callable[[], Result], *, steady: bool) -> Result:
-        """A `steady` step takes about as long as earlier ones. If those were quick, it needs no thread."""
-        if steady and not self._in_thread and self._longest < _SECONDS_WORTH_A_THREAD:
-            return self._timed(step)
+    @property
+    def need_no_thread(self) -> bool:
+        """Whether a step like those so far may run at once. For a quick one, a thread costs more than it."""
+        return not self._in_thread and self._longest < _SECONDS_WORTH_A_THREAD
+
+    def run_now(self, step: Callable[[], Result]) -> Result:
+        start = time.monotonic()
+        result = step()
+        self._longest = max(self._longest, time.monotonic() - start)
+        return result
+
+    async def run_in_thread(self, step: Callable[[], Result]) -> Result:
         self._in_thread += 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, self._timed, step)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self.run_now, step)
         finally:
             self._in_thread -= 1
-
-    def _timed(self, step: Callable[[], Result]) -> Result:
-        start = time.monotonic()
-        try:
-            return step()
-        finally:
-            self._longest = max(self._longest, time.monotonic() - start)
 
 
 @cache

@@ -87,7 +87,8 @@ def _node(plan: Plan, name: str, rate: str | None, environment: Table, volume: s
         **_BYZWIRE,
         **_NODE,
         **(_as_root("NET_ADMIN") if rate else {}),
-        "environment": {f"BYZWIRE_{key}": value for key, value in variables.items() if value is not None},
+        "environment": {f"BYZWIRE_{key}": value for key, value in variables.items() if value is not None}
+        | {"no_proxy": "server"},  # Docker may hand its own proxy to every container.
         "volumes": [
             _PROJECT,
             *_private(plan, name),

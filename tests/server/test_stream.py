@@ -29,7 +29,7 @@ def test_an_eviction_ends_the_handler_without_cancelling_grpcs_read():
 
         async def handle():
             streams.append(Stream(context, Timing(), Flow()))
-            await streams[0].read()
+            await streams[0].until_evicted(streams[0].read())
 
         handler = asyncio.create_task(handle())
         await context.reading.wait()
