@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import tomli_w
 
-from byzwire.common import plugins
 from byzwire.common.arrays import Floats
 from byzwire.common.checkpoints import Checkpoint, CheckpointStore
 from byzwire.common.errors import InputError
@@ -50,15 +49,21 @@ def as_saved(settings: Settings, folder: Path) -> Settings:
     if not (folder / EXPERIMENT).exists() or not (folder / CHECKPOINTS).is_dir():
         return settings
     table = read_toml(folder / EXPERIMENT)
-    saved, defense, method = table.get("defense", {}), settings.defense, settings.method
-    kept = {key: saved[key] for key in {"tolerate", "chain"} - defense.model_fields_set if key in saved}
-    if any(plugins.split(link["name"]) for link in kept.get("chain", ())):
-        del kept["chain"]  # Code runs only if the caller names it.
+    defense, method = settings.defense, settings.method
+    kept = {key: _saved(table, "defense", key) for key in {"tolerate", "chain"} - defense.model_fields_set}
+    # Code runs only if the caller names it.
+    kept = {key: value for key, value in kept.items() if value is not None and ".py:" not in str(value)}
     own = parse_section(Defense, kept, f"{folder / EXPERIMENT}: defense.")
     defense = defense.updated(**{key: getattr(own, key) for key in kept})
-    if method.schedule and (span := table.get("method", {}).get("schedule", {}).get("rounds")):
+    if method.schedule and (span := _saved(table, "method", "schedule", "rounds")):
         method = method.updated(schedule=method.schedule.resolve(span))
     return settings.updated(defense=defense, method=method)
+
+
+def _saved(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 class RunFolder:

@@ -24,6 +24,8 @@ _MOST_SECONDS_PER_LOOK = 0.5  # At the progress of the workers that a round wait
 _SECONDS_TO_NAME_THE_SLOW = 10.0
 _SECONDS_TO_DRAIN = 60.0  # For a Stop to follow what is already under way on a thin link.
 
+AllLate = Callable[[Iterable[int]], bool]  # Whether each of these workers is past its deadline.
+
 log = logging.getLogger(__name__)
 
 
@@ -45,7 +47,8 @@ class Server:
         self._gate = gate
         self._timing = timing or Timing()
         self._longest = broadcasts.longest(experiment.context) + experiment.context.uplink.longest
-        self._enough = settings.workers - experiment.tolerate
+        self._tolerate = experiment.tolerate
+        self._look = min(_MOST_SECONDS_PER_LOOK, settings.round_timeout / 10)
         self._loop = asyncio.get_running_loop()
         self._cutoff = math.inf
         self._join_by = math.inf
@@ -123,44 +126,57 @@ class Server:
     async def _collect(self, training: Training, service: Service) -> None:
         """Wait for the open round's replies, and then, if they are too few, for its quorum."""
         rounds, settings, now = training.rounds, self._settings, self._loop.time
-        deadlines = Deadlines(now(), settings.round_timeout, self._longest)
-        look = min(_MOST_SECONDS_PER_LOOK, settings.round_timeout / 10)
+        deadlines, timeout = (
+            Deadlines(now(), settings.round_timeout, self._longest),
+            now() + settings.round_timeout,
+        )
 
         def all_late(workers: Iterable[int]) -> bool:
             return deadlines.latest(now(), service.activity(workers)) <= now()
 
-        async def wait_for_replies(enough: float, end: float) -> None:
-            name_at = now() + _SECONDS_TO_NAME_THE_SLOW
-
-            def done() -> bool:
-                return not rounds.awaited or len(rounds.fresh) >= enough or bool(training.status)
-
-            while not await self._until(done, min(now() + look, end)):
-                if now() >= min(end, self._cutoff) or all_late(rounds.awaited):
-                    return
-                if len(rounds.awaited) > len(rounds.fresh):
-                    name_at = now() + _SECONDS_TO_NAME_THE_SLOW
-                elif now() > name_at:
-                    name_at = math.inf
-                    log.info("round %d is waiting for workers %s", rounds.round, sorted(rounds.awaited))
+        def most_have_answered() -> bool:
+            """The absent may keep n - f from answering, and stallers must not gain by that."""
+            enough = len(rounds.fresh) >= settings.workers - self._tolerate
+            return enough or (len(rounds.awaited) <= self._tolerate and now() > timeout)
 
         end = math.inf
-        if settings.grace is not None and not rounds.first:
-            await wait_for_replies(self._enough, end)
-            end = now() + settings.grace
-        await wait_for_replies(math.inf, end)
-        if rounds.faulty() is not None:
-            return
+        if settings.grace is not None:
+            await self._await_replies(training, all_late, end, most_have_answered)
+            end = now() + (max(settings.grace, settings.round_timeout) if rounds.first else settings.grace)
+        await self._await_replies(training, all_late, end)
+        if rounds.faulty() is None:
+            await self._await_quorum(training, all_late)
+
+    async def _await_replies(
+        self, training: Training, all_late: AllLate, end: float, enough: Callable[[], bool] = bool
+    ) -> None:
+        rounds, now = training.rounds, self._loop.time
+        name_at = now() + _SECONDS_TO_NAME_THE_SLOW
+
+        def done() -> bool:
+            return not rounds.awaited or enough() or bool(training.status)
+
+        while not await self._until(done, min(now() + self._look, end)):
+            if now() >= min(end, self._cutoff) or all_late(rounds.awaited):
+                return
+            if len(rounds.awaited) > len(rounds.fresh):
+                name_at = now() + _SECONDS_TO_NAME_THE_SLOW
+            elif now() > name_at:
+                name_at = math.inf
+                log.info("round %d is waiting for workers %s", rounds.round, sorted(rounds.awaited))
+
+    async def _await_quorum(self, training: Training, all_late: AllLate) -> None:
+        rounds, now = training.rounds, self._loop.time
 
         def quorate() -> bool:
             rounds.recall()
             return rounds.faulty() is not None or self.interrupted or bool(training.status)
 
-        end = self._join_by if rounds.first else now() + settings.join_timeout
+        end = self._join_by if rounds.first else now() + self._settings.join_timeout
         if await self._until(quorate, min(end, now() + 1)):
             return
         log.warning("round %d is below its quorum, and waits for workers %s", rounds.round, rounds.missing())
-        while not await self._until(quorate, now() + look):
+        while not await self._until(quorate, now() + self._look):
             if all_late(seat.worker for seat in rounds.seats if seat.asked) and now() >= end:
                 return
 

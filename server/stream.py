@@ -83,7 +83,7 @@ class Stream:
         await asyncio.shield(reading)
 
     async def read(self) -> bytes | None:
-        """The next frame but for acks, or None when the stream has ended. An oversized message ends it too."""
+        """The next frame but for acks, or None once the stream has ended, as an oversized message does."""
         with suppress(grpc.aio.BaseError):
             while not self.evicted and isinstance(frame := await self._context.read(), bytes):
                 if self.evicted:

@@ -141,6 +141,19 @@ async def test_a_step_may_take_longer_than_the_timeout(flaky):
         await assert_as_simulated(cluster, table)
 
 
+@pytest.mark.parametrize(("workers", "round"), [(range(7), 0), ([0, 1, 2, 3, 4, 6], 1)])
+async def test_a_grace_bounds_a_long_step_in_the_first_round_too_and_beside_an_absent_worker(workers, round):
+    table = quadratic(10, workers=7, rounds=2, grace=0.1, round_timeout=0.5, join_timeout=1)
+    async with cluster_of(table) as cluster:
+        cluster.start(workers)
+        release = hold_step(cluster.clients[6], round)
+        try:
+            async with asyncio.timeout(20):
+                assert 6 in (await cluster.done)["left_out"]
+        finally:
+            release.set()
+
+
 async def test_a_worker_that_is_in_a_long_step_when_the_run_ends_hears_of_it():
     async with cluster_of(quadratic(10, rounds=2, grace=0.1)) as cluster:
         cluster.start(range(4))
