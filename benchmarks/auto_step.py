@@ -24,6 +24,7 @@ def trial(path, method):
         "eval_every": 1000,
         "model": {"kind": DATA[path.name]},
         "method": {"name": method},
+        "defense": {"chain": ["nnm", "trimmed-mean"]},
         "attackers": [{"count": 3, "attack": {"name": "ipm", "z": 10}}],
     }
     with TemporaryDirectory() as folder:

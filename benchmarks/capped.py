@@ -16,7 +16,7 @@ from support.processes import summary_in
 def median_round(link, rounds):
     table = {
         "rounds": rounds,
-        "grace": 60,
+        "defense": {"chain": ["nnm", "trimmed-mean"]},
         "model": {"kind": "quadratic", "dim": 10**6},
         "method": {"name": "byz-ef21-bc", "uplink": link, "downlink": link},
     }

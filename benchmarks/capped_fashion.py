@@ -42,7 +42,13 @@ def connect(stack):
 def seconds_to_target(*changes):
     """From the first round's start to the first evaluation that reaches it."""
     settings = [
-        f"--set={change}" for change in ("attackers.attack=label-flip", "eval_every=25", "grace=60", *changes)
+        f"--set={change}"
+        for change in (
+            "attackers.attack=label-flip",
+            "eval_every=25",
+            'defense.chain=["nnm", "trimmed-mean"]',
+            *changes,
+        )
     ]
     address = f"{SIDES[SERVER]}:7700"
     with TemporaryDirectory() as out, ExitStack() as stack:

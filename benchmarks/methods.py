@@ -16,6 +16,7 @@ def round_ms(name, dim, simulate):
         "eval_every": 1000,
         "model": {"kind": "quadratic", "dim": dim},
         "method": method,
+        "defense": {"chain": ["nnm", "trimmed-mean"]},
     }
     return f"{1000 * byzwire.run(settings, simulate=simulate).summary['seconds']['median_round']:.3g}"
 

@@ -22,7 +22,7 @@ def experiment(workers, dim, rounds):
         "rounds": rounds,
         "eval_every": 5,
         "workers": workers,
-        "grace": 60,
+        "defense": {"chain": ["nnm", "trimmed-mean"]},
         "model": model,
         "method": method,
     }
@@ -63,5 +63,6 @@ print(f"\n128 worker processes at d = 100,000: {1000 * seconds['median_round']:.
 for path in sys.argv[1:]:
     attackers = {"count": 100, "attack": "alie"}
     settings = {"rounds": 200, "workers": 1000, "data": {"train": path}, "attackers": attackers}
+    settings["defense"] = {"chain": ["nnm", "trimmed-mean"]}
     summary = byzwire.run(settings, simulate=True).summary
     print(f"1,000 simulated workers: {summary['seconds']['total']:.1f} s, {summary['train_accuracy']:.1%}")
