@@ -158,13 +158,14 @@ def worker(
     from byzwire import joining
     from byzwire.common.settings.files import parse_component
     from byzwire.common.wire.transport import split_address
+    from byzwire.worker import steps
     from byzwire.worker.attacks import ATTACKS
 
     split_address(server, "--server")
     credentials = _keys(keys, insecure)
     chosen = parse_component(attack, ATTACKS, "--attack") if attack else None
     settings = _settings(file, overrides)
-    if joining.join(
+    signalled = joining.join(
         settings,
         ids,
         server,
@@ -174,8 +175,11 @@ def worker(
         state=state,
         patience=patience,
         metrics=metrics,
-    ):
-        raise typer.Exit(INTERRUPTED)
+    )
+    status = INTERRUPTED if signalled else 0
+    if steps.of_this_process().computing:
+        os._exit(status)  # An orderly exit would wait for the step, whose result nobody wants.
+    raise typer.Exit(status)
 
 
 @app.command()

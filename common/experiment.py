@@ -12,7 +12,13 @@ from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.loading import load_private, load_shared
 from byzwire.common.data.section import DataSection
 from byzwire.common.errors import InputError
-from byzwire.common.memory import machine_memory, process_memory, require_memory
+from byzwire.common.memory import (
+    THREADS_BYTES,
+    machine_memory,
+    process_memory,
+    require_memory,
+    share_one_heap_if_limited,
+)
 from byzwire.common.methods.base import Context, Method
 from byzwire.common.models import saved
 from byzwire.common.models.saved import SavedModel
@@ -34,6 +40,7 @@ class Experiment:
     """`shard` is the path of a worker's private data. `local` says that all the workers run here."""
 
     def __init__(self, settings: Settings, shard: str | None = None, *, local: bool = False) -> None:
+        share_one_heap_if_limited()
         self.dtype = np.dtype(settings.precision)
         self.streams = Streams.from_seed(settings.seed)
         section, self.data = self._load(settings, shard, local)
@@ -124,7 +131,9 @@ class Experiment:
         """This process holds `vectors` arrays of the model's size, and others on this machine `elsewhere`."""
         size, what = self.dim * self.dtype.itemsize, f"with {self.dim:,} parameters, {what}"
         mend = "use fewer parameters or workers"
-        require_memory((vectors + elsewhere) * size, what, mend, in_one_process=vectors * size)
+        require_memory(
+            (vectors + elsewhere) * size, what, mend, in_one_process=vectors * size + THREADS_BYTES
+        )
 
     def require_server_memory(self, mode: Mode) -> None:
         """Refuse a server that cannot fit, with its workers if they run on this machine."""

@@ -1,5 +1,6 @@
 """Refusing at once what cannot fit in memory."""
 
+import ctypes
 import math
 import os
 import resource
@@ -10,6 +11,8 @@ from byzwire.common.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _PROCESS_LIMITS = {resource.RLIMIT_AS: ("ulimit -v", 0), resource.RLIMIT_DATA: ("ulimit -d", 5)}
+_M_ARENA_MAX = -8
+THREADS_BYTES = 250 * 10**6  # The address space for gRPC's threads and ours, which is mostly their stacks.
 
 
 def size_text(count: float) -> str:
@@ -38,6 +41,13 @@ def process_memory() -> tuple[float, str]:
                 limit -= int(Path("/proc/self/statm").read_text().split()[column]) * resource.getpagesize()
             tightest = min(tightest, (max(limit, 0), command))
     return tightest
+
+
+def share_one_heap_if_limited() -> None:
+    """glibc would reserve 64 MB for each thread, which under `ulimit -v` the arrays would then lack."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        with suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def require_memory(

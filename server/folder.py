@@ -74,7 +74,7 @@ class RunFolder:
         self.path = path
         self.store = CheckpointStore(path / CHECKPOINTS / "server")
         self.checkpoint: Checkpoint | None = None
-        self.first_loss: float | None = None  # That of a resumed run, at round 0.
+        self.losses: list[float | None] = []  # Those in the history that a resume goes on from.
         self._experiment = experiment
         self._resume = resume
         self._files = ExitStack()
@@ -89,8 +89,8 @@ class RunFolder:
             with replacing(self.path / EXPERIMENT) as draft:
                 draft.write_text(tomli_w.dumps(self._experiment.settings.as_table()), "utf-8")
             self._cut_history()
-            with suppress(InputError, IndexError, KeyError):  # A history may be absent, or have no row yet.
-                self.first_loss = read_history(self.path)[0]["loss"]
+            with suppress(InputError):  # A history may be absent, or have no row yet.
+                self.losses = [row["loss"] for row in read_history(self.path)]
             self._files = files.pop_all()
         return self
 
@@ -125,7 +125,10 @@ class RunFolder:
         done, rounds = self.checkpoint.round if self.checkpoint else 0, self._experiment.settings.rounds
         if done > rounds:
             raise InputError(f"rounds: {self.path} has done {done} already, so {rounds} is too few to resume")
-        log.info(f"resuming from round {done}" if done else "no checkpoint yet, so the run starts at round 0")
+        if done:
+            log.info("resuming from round %d", done)
+        else:
+            log.info("%s holds no checkpoint yet, so a new run starts at round 0", self.path)
 
     def _cut_history(self) -> None:
         """Drop the rows that the run will write again, and any that a crash left half written."""

@@ -27,8 +27,9 @@ from byzwire.server.seat import STUCK_AFTER, Connection, Seat, Session
 MAX_REJECTIONS = 8  # After so many with no new request between them, the worker is flooding.
 _MOST_SECONDS_OF_SILENCE = 15.0
 CUT_SHORT = (
-    "its connections keep ending in the middle of a message. If a proxy stands between, lift its limit on "
-    "the size of a request; for nginx, set `client_max_body_size 0`"
+    "its connections keep ending before one message or 1 MiB chunk has crossed. "
+    "Its link may be cut too often, or a proxy may limit the size of a request; "
+    "for nginx, set `client_max_body_size 0`"
 )
 
 log = logging.getLogger(__name__)
@@ -87,8 +88,11 @@ class Rounds:
 
     def leave(self, worker: int) -> None:
         """Its connection is lost, which may be an accident. It may come back and go on."""
-        log.warning("worker %d was disconnected in round %d", worker, self.round)
-        self.seats[worker].connection = None
+        seat = self.seats[worker]
+        seat.connection = None
+        seat.cuts += 1
+        if seat.cut_is_news:
+            log.warning("worker %d was disconnected in round %d (cut %d)", worker, self.round, seat.cuts)
 
     def expel(self, worker: int) -> None:
         """End its connection and its session, and wait for it no longer."""
@@ -223,7 +227,8 @@ class Rounds:
         self._welcome(seat, Welcome(checkpoint=seat.stamp if seat.synced else 0), [])
 
     def _resume_session(self, seat: Seat, hello: Hello, unread: list[bytes]) -> None:
-        log.info("worker %d is back in round %d, and goes on where it was", seat.worker, self.round)
+        if seat.cut_is_news:
+            log.info("worker %d is back in round %d, and goes on where it was", seat.worker, self.round)
         if seat.session.fruitless == STUCK_AFTER:
             log.warning("worker %d gets nowhere: %s", seat.worker, CUT_SHORT)
         resend_from = seat.session.frames_held if seat.asked and not unread else None

@@ -84,6 +84,7 @@ class Seat:
     asked: Broadcast | None = None  # What it has yet to answer.
     away: bool = False  # A round has closed since its connection was lost.
     recalled: bool = False  # It was asked out of turn in this round, on this connection.
+    cuts: int = 0  # Connections lost.
     rejections: int = 0  # Since it was last asked.
     offences: Counter[Offence] = field(default_factory=Counter)
 
@@ -97,6 +98,11 @@ class Seat:
     @property
     def idle(self) -> bool:
         return self.connection is not None and self.asked is None
+
+    @property
+    def cut_is_news(self) -> bool:
+        """The log has the first few, and then ever fewer."""
+        return self.cuts <= 8 or self.cuts.bit_count() == 1
 
     def accept(self, evaluations: int) -> None:
         self.asked, self.illegal = None, False

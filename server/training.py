@@ -19,12 +19,13 @@ from byzwire.server.folder import RunFolder
 from byzwire.server.meters import Meters
 from byzwire.server.migration import current_facts
 from byzwire.server.rounds import CUT_SHORT, Rounds
+from byzwire.server.seat import Seat
 from byzwire.server.staging import Staging
 from byzwire.server.suspicion import Suspicion
+from byzwire.server.verdict import Losses
 
 FORMAT = 1
 _LOSS_GROWTH = 1e6  # A loss so many times the first is divergence, though the model is still finite.
-_HARM_SHARE, _LEAST_HARM = 0.1, 0.001  # A last loss above the first by more than both is harm, not noise.
 
 Status = Literal["finished", "diverged", "interrupted", "failed"]
 Summary = dict[str, Any]
@@ -60,7 +61,7 @@ class Training:
         self._stamp = 0
         self._saved_round = 0
         self._evaluated_round = -1
-        self._first_loss = folder.first_loss
+        self._losses = Losses(folder.losses)
         self._blown_up = False
         self._largest = 0.01 * math.sqrt(np.finfo(x.dtype).max)  # Beyond this, gradients soon overflow.
         if checkpoint := folder.checkpoint:
@@ -129,7 +130,7 @@ class Training:
             "rejected_messages": rounds.rejected,
             "missed_replies": rounds.missed,
             "share_of_rounds": [seat.aggregated / max(1, rounds.round) for seat in rounds.seats],
-            "left_out": [seat.worker for seat in rounds.seats if seat.aggregated < rounds.round],
+            "left_out": [seat.worker for seat in self._left_out()],
             "seconds_waited_for": [round(self.meters.waited_for[seat.worker], 3) for seat in rounds.seats],
         }
         try:
@@ -160,22 +161,21 @@ class Training:
             self._watcher(self)
 
     def _loss_has_exploded(self) -> bool:
-        first, loss = self._first_loss, self.scores["loss"]
+        first, loss = self._losses.first, self.scores["loss"]
         if self.experiment.private or first is None or loss is None:
             return False
         return loss > _LOSS_GROWTH * max(1.0, first)
 
     def _finish(self, remark: str | None) -> None:
         """A run that did harm does not say that it finished."""
-        first, last = self._first_loss, self.scores["loss"]
-        if first is None or (last is not None and last - first <= max(_HARM_SHARE * abs(first), _LEAST_HARM)):
-            self.end("finished", remark)
-            return
-        self.end(
-            "diverged",
-            f"the loss rose from {first:.4g} to {math.inf if last is None else last:.4g}; lower method.step, "
-            "or if workers attack, raise defense.tolerate or use another chain",
-        )
+        left_out = [seat.worker for seat in self._left_out() if not seat.offences]
+        if harm := self._losses.harm(left_out):
+            self.end("diverged", harm)
+        else:
+            self.end("finished", remark or self._losses.doubt(left_out))
+
+    def _left_out(self) -> list[Seat]:
+        return [seat for seat in self.rounds.seats if seat.aggregated < self.rounds.round]
 
     def _why_no_quorum(self) -> str:
         rounds = self.rounds
@@ -218,8 +218,7 @@ class Training:
     def _record(self, *, wait: bool) -> None:
         for scores, (round, totals) in self.evaluator.finished(wait=wait):
             self.scores = scores
-            if self._first_loss is None:
-                self._first_loss = scores["loss"]
+            self._losses.add(scores["loss"])
             try:
                 self._folder.append_history({"round": round, **self.scores, **totals})
             except RunError as error:

@@ -118,8 +118,9 @@ class Client:
                 if await call.code() == grpc.StatusCode.UNAUTHENTICATED:
                     raise InputError(f"the server refused worker {worker}: {await call.details()}") from None
                 cause = await call.details()
-                hung_up = not route.certificate and not self.connected and "refused" not in cause
-                return cause + " (a server with keys takes no plaintext)" * hung_up
+                if not route.certificate and not self._session.id and "refused" not in cause:
+                    return f"{cause} (a server with keys takes no plaintext)"
+                return cause
             finally:
                 self._outbox = None
                 writer.cancel()

@@ -17,6 +17,7 @@ class Steps:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "byzwire-steps")
+        self.computing = False  # It stays so for a step that its worker has given up on.
         self._in_thread = 0
         self._longest = 0.0
 
@@ -26,10 +27,11 @@ class Steps:
         return not self._in_thread and self._longest < _SECONDS_WORTH_A_THREAD
 
     def run_now(self, step: Callable[[], Result]) -> Result:
-        start = time.monotonic()
-        result = step()
-        self._longest = max(self._longest, time.monotonic() - start)
-        return result
+        start, self.computing = time.monotonic(), True
+        try:
+            return step()
+        finally:
+            self._longest, self.computing = max(self._longest, time.monotonic() - start), False
 
     async def run_in_thread(self, step: Callable[[], Result]) -> Result:
         self._in_thread += 1

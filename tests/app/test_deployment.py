@@ -56,6 +56,26 @@ def test_a_worker_gives_up_when_its_patience_ends(processes, blobs, tmp_path):
     assert worker.wait() == 1 and "gave up" in worker.output
 
 
+def test_a_signalled_worker_does_not_sit_out_its_long_step(processes, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import threading\n"
+        "class Slow:\n"
+        "    dim = 2\n"
+        "    def loss(self, x, batch): return 0.0\n"
+        "    def gradient(self, x, batch):\n"
+        "        if threading.current_thread() is not threading.main_thread() and batch.worker == 0:\n"
+        "            print('stepping', flush=True)\n"
+        "            threading.Event().wait()\n"
+        "        return x\n"
+    )
+    table = {"workers": 1, "model": {"kind": "numpy", "factory": "slow.py:Slow"}, "method": {"step": 1}}
+    file = write_toml(tmp_path / "x.toml", table)
+    worker = processes.worker(file, processes.server(file, "--insecure")[1], [0], "--insecure")
+    worker.expect("stepping")
+    worker.popen.terminate()
+    assert worker.wait() == 130
+
+
 def test_tls_and_tokens(processes, blobs, tmp_path):
     table = small(blobs, **ENDLESS | {"grace": 60})
     file, keys, metrics = write_toml(tmp_path / "x.toml", table), tmp_path / "keys", free_address()
