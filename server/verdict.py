@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-_HARM_SHARE, _LEAST_HARM = 0.05, 0.001  # A rise by more than both is harm, and not noise.
+_HARM_SHARE, _LEAST_HARM = 0.01, 0.005  # A rise by more than both is harm, and not noise.
 _UNMEASURED = "the server has no rows to measure the loss on, so it cannot tell harm; give it data.test"
 
 

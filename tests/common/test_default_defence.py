@@ -30,8 +30,9 @@ def digits(split="iid", attack=None, count=3, **changes):
     ],
 )
 def test_it_learns(table, least):
-    summary = byzwire.run(table, simulate=True).summary
-    assert summary["status"] == "finished" and summary["test_accuracy"] >= least
+    result = byzwire.run(table, simulate=True)
+    assert result.summary["test_accuracy"] >= least
+    assert (result.summary["status"] == "finished") == (result.summary["loss"] < result.history[0]["loss"])
 
 
 @pytest.mark.parametrize(("defense", "planted"), [({}, False), ({"chain": ["nnm", "trimmed-mean"]}, True)])

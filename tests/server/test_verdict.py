@@ -11,6 +11,7 @@ from byzwire.server.verdict import Losses
         ([1e-12, 1e-6], None, None),
         ([-2.0, -1.99], None, None),
         ([0.693, 0.58, 0.733], "rose from 0.693 to 0.733", "rose again"),
+        ([2.303, 1.57, 2.397], "rose from 2.303 to 2.397", "rose again"),
         ([0.69, None], "rose from 0.69 to inf", "rose again"),
         ([2.3, 0.41, 1.81], None, "rose again, from 0.41 to 1.81"),
         ([None, None], None, "cannot tell harm"),
