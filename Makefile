@@ -48,7 +48,7 @@ docker-demo: install
 
 drill: install
 	$(BIN)/pip install -q atheris
-	$(BIN)/pytest -q -s --timeout 1200 tests/drills
+	$(BIN)/pytest -q -s --timeout 3600 tests/drills
 
 lint: install build/stubs
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ from byzwire.common.wire.frames import ACK, CHUNK_BYTES
 from byzwire.common.wire.transport import Timing
 
 _THINNEST_LINK = 20_000  # Bytes a second.
+_CHUNKS_TO_JUDGE_BY = 24
 
 
 class _AckCounter:
@@ -43,8 +44,9 @@ class Outbox:
         self._signals: deque[bytes] = deque()
         self._sent, self._received = _AckCounter(), _AckCounter()
         self._unacked: deque[tuple[float, float]] = deque()  # When it left, and the chunks then under way.
-        self._rate = 0.0  # In chunks a second, as the latest ack showed.
+        self._rate = 0.0  # In chunks a second, as the latest ack showed, or as guessed.
         self._moved_at, self._last_length = 0.0, 0  # Of the latest write or ack; and of the latest write.
+        self._chunks_in, self._first_in_at = 0, 0.0
         self._woken = asyncio.Event()
 
     @property
@@ -81,8 +83,15 @@ class Outbox:
 
     def acknowledge(self, frame: bytes) -> None:
         """Note a frame from the other end that is not a signal."""
-        if self._received.is_acked(frame):
-            self.signal(ACK)
+        if not self._received.is_acked(frame):
+            return
+        self.signal(ACK)
+        self._chunks_in += 1
+        if self._chunks_in == 1:
+            self._first_in_at = time.monotonic()
+        elif self._chunks_in == _CHUNKS_TO_JUDGE_BY and not self._rate:
+            # A first guess saves a round trip. It is a cautious one, since many links are thinner one way.
+            self._rate = self._chunks_in / max(time.monotonic() - self._first_in_at, 1e-6) / 4
 
     async def run(self) -> None:
         """Write for as long as the stream lasts. gRPC allows one write at a time, so no one else may."""

@@ -16,6 +16,7 @@ SPARE_CONNECTIONS = 48  # gRPC keeps a read buffer for each, which grows with wh
 
 _LEAST_WINDOW = 128 << 10
 _MOST_WINDOW = 16 << 20
+_WORKER_WINDOW = 32 << 20  # Only the trusted server can fill it.
 _STRANGERS_BYTES = 16 << 20
 
 Options = list[tuple[str, int | str]]
@@ -65,7 +66,7 @@ def server_options(timing: Timing, longest_vector: int, workers: int) -> Options
 
 def worker_options(timing: Timing, longest_vector: int) -> Options:
     return [
-        *_common(timing, longest_vector, _MOST_WINDOW),
+        *_common(timing, longest_vector, _WORKER_WINDOW),
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_retries", 0),
     ]

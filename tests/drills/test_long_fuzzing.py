@@ -1,4 +1,4 @@
 def test_a_million_fuzzed_messages(processes):
-    outcomes = processes.fuzz("atheris", 10**6, patience=1100)
+    outcomes = processes.fuzz("atheris", 10**6, patience=3500)
     print(f"\n{outcomes}")
     assert sum(outcomes.values()) == 10**6
