@@ -1,20 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# The editable install is a tree of links, so it is made again whenever the list of source files changes.
-SOURCES := $(shell find app common docker/grafana docker/prometheus proto server worker -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
-RUNNABLE := .venv/runnable-$(SOURCES)
-INSTALLED := .venv/installed-$(SOURCES)
-PROTOC := $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto/byzwire.proto
+RUNNABLE := .venv/runnable
+INSTALLED := .venv/installed
+# Stubs run on any protobuf that is no older than their generator, so this is the oldest that pyproject.toml allows.
+PROTOC := PYTHONPATH=build/protoc $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto/byzwire.proto
 
-.PHONY: install demo test drill lint proto bench wheels docker-demo test-docker
+.PHONY: install demo test drill lint proto settings test-lowest bench wheels docker-demo test-docker
 
 install: $(INSTALLED)
 
 define install
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e '.$(1)' --config-settings editable_mode=strict
-	rm -f .venv/installed-* .venv/runnable-*
+	$(BIN)/pip install -q -c constraints.txt -e '.$(1)'
 endef
 
 $(INSTALLED): pyproject.toml constraints.txt
@@ -32,6 +30,9 @@ demo: $(RUNNABLE)
 test: install
 	$(BIN)/pytest -q -n 2
 
+test-lowest:
+	.ci/check-lowest
+
 test-docker: wheels
 	$(BIN)/pytest -q -s --timeout 900 tests/docker
 
@@ -43,8 +44,11 @@ wheels: install
 
 docker-demo: install
 	rm -rf build/docker-demo
-	$(BIN)/python -m byzwire.containers.ready build/docker-demo
+	$(BIN)/python scripts/write_docker_demo.py build/docker-demo
 	cp -r build/docker-demo/* docker/
+
+settings: install
+	$(BIN)/python scripts/write_settings_page.py >docs/settings.md
 
 drill: install
 	$(BIN)/pip install -q atheris
@@ -54,13 +58,17 @@ lint: install build/stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p byzwire
+	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 	for stub in build/stubs/byzwire/proto/*; do cmp $$stub proto/$${stub##*/} || exit 1; done
 
 proto: build/stubs
 	cp build/stubs/byzwire/proto/* proto/
 
-build/stubs: proto/byzwire.proto $(INSTALLED)
+build/protoc: | $(INSTALLED)
+	$(BIN)/pip install -q --no-warn-conflicts --target $@ grpcio-tools==1.71.0
+
+build/stubs: proto/byzwire.proto build/protoc
 	rm -rf $@ && mkdir -p $@
 	$(PROTOC) --python_out=$@ --pyi_out=$@
 

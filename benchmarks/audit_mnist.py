@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import byzwire
-from byzwire.blackbox.command import examples_of
+from byzwire.auditing.saved_runs import examples_of
 
 RUN = Path(sys.argv[2])
 TRIALS, TUNING, TUNING_BUDGET, AUDITED, BUDGET = 12, slice(100, 120), 4000, slice(54), 50_000

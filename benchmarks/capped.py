@@ -6,9 +6,8 @@ from tempfile import TemporaryDirectory
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from byzwire.common.settings.files import load
-from byzwire.containers.project import write_project
-from byzwire.worker.attacks import ATTACKS
+from byzwire.deploy.compose_project import write_project
+from byzwire.runtime.settings import load
 from support.compose import Project, build_image
 from support.processes import summary_in
 
@@ -21,7 +20,7 @@ def median_round(link, rounds):
         "method": {"name": "byz-ef21-bc", "uplink": link, "downlink": link},
     }
     with TemporaryDirectory() as folder:
-        write_project(load(table, ATTACKS), Path(folder, "project"), server_rate="100mbit")
+        write_project(load(table), Path(folder, "project"), server_rate="100mbit")
         with Project(Path(folder, "project")) as project:
             project("up", "--detach", *(f"worker-{worker}" for worker in range(16)))
             project.exit_codes(["server"])

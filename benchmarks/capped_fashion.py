@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from byzwire import InputError
-from byzwire.server.folder import read_history
+from byzwire.common.storage.results import read_history
 
 COMMAND = Path(sys.executable).with_name("byzwire")
 FILE = Path(__file__).parents[1] / "examples/fashion-mnist/mlp.toml"

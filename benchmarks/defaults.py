@@ -15,18 +15,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
 import byzwire
-from byzwire.common.data.features import take, to_dense
-from byzwire.common.experiment import Experiment
-from byzwire.common.settings.files import load
-from byzwire.worker.attacks import ATTACKS
+from byzwire.common.data.features import to_dense
+from byzwire.runtime.experiment import Experiment
+from byzwire.runtime.settings import load
 
 
 def compare(path):
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     settings = {"data": {"train": path, "holdout": 0.2}, "eval_every": 1000}
-    data = Experiment(load(settings, ATTACKS)).data
-    train, test = (to_dense(take(part.features, part.rows), data.width) for part in (data.train, data.test))
+    data = Experiment(load(settings)).data
+    train, test = (to_dense(part.features[part.rows]) for part in (data.train, data.test))
     theirs = LogisticRegression(max_iter=1000).fit(train, data.train.labels[data.train.rows]).predict(test)
     with TemporaryDirectory() as folder:
         byzwire.run(settings, folder, simulate=True)

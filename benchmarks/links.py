@@ -9,10 +9,11 @@ from inputs import ODD_KINDS, byzfl, table
 from timing import best_ms, header, row
 
 import byzwire
-from byzwire.common.compressors import COMPRESSORS
-from byzwire.common.settings.files import load, parse_component
+from byzwire.common.compression import COMPRESSORS
+from byzwire.common.config.reading import parse_component
+from byzwire.runtime.settings import load
 from byzwire.worker.attacks import ATTACKS
-from byzwire.worker.intel import Intel
+from byzwire.worker.attacks.honest_view import HonestView
 
 CASES = [(300, ""), (47_236, ""), (10**6, ""), (11 * 10**6, ""), *((10**6, kind) for kind in ODD_KINDS)]
 RNG = np.random.default_rng(0)
@@ -41,8 +42,8 @@ def torch_top_k(vector, k):
 
 def bfloat16_top_k(vector, k):
     indices = np.sort(partitioned(vector, k))
-    halves = torch.from_numpy(vector[indices]).bfloat16().view(torch.int16).numpy()
-    return torch.from_numpy(sparse_trip(vector, indices, halves)[1].copy()).view(torch.bfloat16).float()
+    algorithms = torch.from_numpy(vector[indices]).bfloat16().view(torch.int16).numpy()
+    return torch.from_numpy(sparse_trip(vector, indices, algorithms)[1].copy()).view(torch.bfloat16).float()
 
 
 def rand_k(vector, k):
@@ -100,7 +101,7 @@ def cell(ours, *theirs):
 
 
 def round_trip(link, vector):
-    return link.decode(link.encode(link.contract(vector, 1), vector.size), vector.size, vector.dtype, 1)
+    return link.from_bytes(link.to_bytes(link.contract(vector, 1), vector.size), vector.size, vector.dtype, 1)
 
 
 def compressors():
@@ -135,14 +136,14 @@ def attacks():
         "min-sum": None,
         '{ name = "alie", z = "optimal" }': theirs.Optimal_ALittleIsEnough(*chain),
     }
-    settings = load({"defense": {"tolerate": 3}}, ATTACKS)
+    settings = load({"defense": {"tolerate": 3}})
     sizes = (300, 47_236, 10**6)
     header("An attack's goal, from 13 rows", *(f"{d:,}" for d in sizes))
     for name, peer in peers.items():
         attack, cells = parse_component(name, ATTACKS, ""), []
         for rows in (table((13, d)) for d in sizes):
-            halves = [SimpleNamespace(g=one) for one in rows]
-            ours = lambda: attack.goal(Intel(halves), settings, 0)  # noqa: B023, E731
+            algorithms = [SimpleNamespace(g=one) for one in rows]
+            ours = lambda: attack.goal(HonestView(algorithms), settings, 0)  # noqa: B023, E731
             cells.append(cell(ours, *[partial(peer, rows)] if peer else []))
         row(name, *cells)
 

@@ -25,5 +25,5 @@ RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home byzwire \
 ENV PATH=/opt/byzwire/bin:$PATH HOME=/tmp NUMBA_CACHE_DIR=/tmp/kernels PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /runs
-ENTRYPOINT ["python", "-P", "-m", "byzwire.container"]
+ENTRYPOINT ["python", "-P", "-m", "byzwire.cli.container"]
 CMD ["--help"]

@@ -2,8 +2,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -65,8 +64,8 @@ class Signal(_message.Message):
     def __init__(self) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("version", "terms", "checkpoints", "session", "received")
-    class TermsEntry(_message.Message):
+    __slots__ = ("version", "fingerprint", "checkpoints", "session", "received")
+    class FingerprintEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -74,16 +73,16 @@ class Hello(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    TERMS_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     version: int
-    terms: _containers.ScalarMap[str, str]
+    fingerprint: _containers.ScalarMap[str, str]
     checkpoints: _containers.RepeatedScalarFieldContainer[int]
     session: int
     received: int
-    def __init__(self, version: _Optional[int] = ..., terms: _Optional[_Mapping[str, str]] = ..., checkpoints: _Optional[_Iterable[int]] = ..., session: _Optional[int] = ..., received: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., fingerprint: _Optional[_Mapping[str, str]] = ..., checkpoints: _Optional[_Iterable[int]] = ..., session: _Optional[int] = ..., received: _Optional[int] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("round", "checkpoint", "session", "received", "resend_from", "working_every", "schedule_rounds")
@@ -121,7 +120,7 @@ class Broadcast(_message.Message):
     snapshot: bool
     phase: int
     checkpoint: int
-    def __init__(self, round: _Optional[int] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., overwrite: _Optional[bool] = ..., data: _Optional[bytes] = ..., remaining: _Optional[int] = ..., snapshot: _Optional[bool] = ..., phase: _Optional[int] = ..., checkpoint: _Optional[int] = ...) -> None: ...
+    def __init__(self, round: _Optional[int] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., overwrite: bool = ..., data: _Optional[bytes] = ..., remaining: _Optional[int] = ..., snapshot: bool = ..., phase: _Optional[int] = ..., checkpoint: _Optional[int] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("round", "encoding", "overwrite", "data", "remaining", "evaluations")
@@ -137,7 +136,7 @@ class Reply(_message.Message):
     data: bytes
     remaining: int
     evaluations: int
-    def __init__(self, round: _Optional[int] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., overwrite: _Optional[bool] = ..., data: _Optional[bytes] = ..., remaining: _Optional[int] = ..., evaluations: _Optional[int] = ...) -> None: ...
+    def __init__(self, round: _Optional[int] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., overwrite: bool = ..., data: _Optional[bytes] = ..., remaining: _Optional[int] = ..., evaluations: _Optional[int] = ...) -> None: ...
 
 class CatchUp(_message.Message):
     __slots__ = ("round",)

@@ -11,71 +11,28 @@ from typing import Any, Self
 
 import tomli_w
 
-from byzwire.common.arrays import Floats
-from byzwire.common.checkpoints import Checkpoint, CheckpointStore
+from byzwire.common.config import fingerprints
+from byzwire.common.config.plan import Plan
+from byzwire.common.config.stored import current_fingerprint, read_settings
 from byzwire.common.errors import InputError
-from byzwire.common.experiment import Experiment
-from byzwire.common.files import locked, replacing, writing
-from byzwire.common.settings import terms
-from byzwire.common.settings.files import parse_section, read_toml
-from byzwire.common.settings.schema import Defense, Settings
-
-EXPERIMENT = "experiment.toml"
-MODEL = "model.safetensors"
-HISTORY = "history.csv"
-SUMMARY = "summary.json"
-CHECKPOINTS = "checkpoints"
+from byzwire.common.storage.checkpoints import Checkpoint, CheckpointStore
+from byzwire.common.storage.files import locked, replacing, writing
+from byzwire.common.storage.results import CHECKPOINTS, EXPERIMENT, HISTORY, MODEL, SUMMARY, read_history
+from byzwire.server.migration import fingerprint_of
 
 log = logging.getLogger(__name__)
-
-
-def read_history(folder: Path) -> list[dict[str, Any]]:
-    try:
-        with (folder / HISTORY).open(newline="") as file:
-            header, *rows = csv.reader(file)
-        numbers = json.loads(
-            "[[" + "],[".join(",".join(cell or "null" for cell in row) for row in rows) + "]]"
-        )
-        return [dict(zip(header, row, strict=True)) for row in numbers]
-    except (OSError, ValueError) as error:
-        raise InputError(f"{folder / HISTORY}: not a run's history: {error}") from None
-
-
-def as_saved(settings: Settings, folder: Path) -> Settings:
-    """The settings of a resume. The defence and a schedule's span stay the run's own, unless they are given.
-
-    Their defaults depend on the release and on `rounds`, either of which may have changed since.
-    """
-    if not (folder / EXPERIMENT).exists() or not (folder / CHECKPOINTS).is_dir():
-        return settings
-    table = read_toml(folder / EXPERIMENT)
-    defense, method = settings.defense, settings.method
-    kept = {key: _saved(table, "defense", key) for key in {"tolerate", "chain"} - defense.model_fields_set}
-    # Code runs only if the caller names it.
-    kept = {key: value for key, value in kept.items() if value is not None and ".py:" not in str(value)}
-    own = parse_section(Defense, kept, f"{folder / EXPERIMENT}: defense.")
-    defense = defense.updated(**{key: getattr(own, key) for key in kept})
-    if method.schedule and (span := _saved(table, "method", "schedule", "rounds")):
-        method = method.updated(schedule=method.schedule.resolve(span))
-    return settings.updated(defense=defense, method=method)
-
-
-def _saved(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 class RunFolder:
     """Locked for as long as it is entered. `checkpoint` is the one to resume from, if any."""
 
-    def __init__(self, path: Path, experiment: Experiment, *, resume: bool, resumable: bool = True) -> None:
+    def __init__(self, path: Path, plan: Plan, *, resume: bool, resumable: bool = True) -> None:
         self.resumable = resumable  # Else no checkpoint is written.
         self.path = path
         self.store = CheckpointStore(path / CHECKPOINTS / "server")
         self.checkpoint: Checkpoint | None = None
         self.losses: list[float | None] = []  # Those in the history that a resume goes on from.
-        self._experiment = experiment
+        self._plan = plan
         self._resume = resume
         self._files = ExitStack()
 
@@ -87,7 +44,7 @@ class RunFolder:
             if self._resume:
                 self._find_checkpoint()
             with replacing(self.path / EXPERIMENT) as draft:
-                draft.write_text(tomli_w.dumps(self._experiment.settings.as_table()), "utf-8")
+                draft.write_text(tomli_w.dumps(self._plan.settings.as_table()), "utf-8")
             self._cut_history()
             with suppress(InputError):  # A history may be absent, or have no row yet.
                 self.losses = [row["loss"] for row in read_history(self.path)]
@@ -110,19 +67,18 @@ class RunFolder:
 
     def _find_checkpoint(self) -> None:
         self.checkpoint = next(self.store.intact(), None)
-        now = self._experiment.run_terms
+        now = self._plan.fingerprint
         if self.checkpoint:
-            before = self.checkpoint.facts["terms"]
+            before = current_fingerprint(fingerprint_of(self.checkpoint), now)
         elif self.store.paths():
             raise InputError(f"every checkpoint in {self.store.folder} is damaged; start a new run")
         elif (self.path / EXPERIMENT).exists():
-            data = self._experiment.data
-            before = terms.of_run(read_toml(self.path / EXPERIMENT), data.digest if data else None)
+            before = fingerprints.of_run(read_settings(self.path), self._plan.digest)
         else:
             before = now
-        if found := terms.differences(before, now, "in the saved run", "now"):
+        if found := fingerprints.differences(before, now, "in the saved run", "now"):
             raise InputError(f"cannot resume {self.path} with changed settings: {found}")
-        done, rounds = self.checkpoint.round if self.checkpoint else 0, self._experiment.settings.rounds
+        done, rounds = self.checkpoint.round if self.checkpoint else 0, self._plan.settings.rounds
         if done > rounds:
             raise InputError(f"rounds: {self.path} has done {done} already, so {rounds} is too few to resume")
         if done:
@@ -148,9 +104,9 @@ class RunFolder:
                 writer.writeheader()
             writer.writerow(row)
 
-    def write_model(self, x: Floats) -> None:
+    def write_model(self, content: bytes) -> None:
         with replacing(self.path / MODEL) as draft:
-            draft.write_bytes(self._experiment.saved_model(x))
+            draft.write_bytes(content)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with replacing(self.path / SUMMARY) as draft:

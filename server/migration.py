@@ -1,20 +1,31 @@
-"""The facts of a server's checkpoint, as the current format has them."""
+"""Reading a server's checkpoint, whichever format it has."""
 
 from copy import deepcopy
 from typing import Any
 
-from byzwire.common.checkpoints import Checkpoint
-from byzwire.server.seat import LONGEST_BACKOFF, MOST_STRIKES
+from byzwire.common.config.fingerprints import Fingerprint
+from byzwire.common.storage.checkpoints import Checkpoint, States
+from byzwire.server.roster import LONGEST_BACKOFF, MOST_STRIKES
 
 
-def current_facts(checkpoint: Checkpoint) -> dict[str, Any]:
+def load_current(checkpoint: Checkpoint, states: States) -> dict[str, Any]:
+    """Fill `states`, and give the facts, as the current format has both."""
+    checkpoint.load_into(states)
     facts = deepcopy(checkpoint.facts)
-    if checkpoint.format == 1:  # Its back-off has no cap, and it does not say who sent illegal messages.
+    if checkpoint.format < 2:  # Its back-off has no cap, and it does not say who sent illegal messages.
         facts["meters"]["waited_for"] = []
-        for seat in facts["rounds"]["seats"]:
-            seat["illegal"] = False
-            seat["resync"] = {
-                "strikes": min(seat["resync"]["strikes"], MOST_STRIKES),
-                "until": min(seat["resync"]["until"], checkpoint.round + LONGEST_BACKOFF),
+        for member in facts["rounds"]["seats"]:
+            member["illegal"] = False
+            member["resync"] = {
+                "strikes": min(member["resync"]["strikes"], MOST_STRIKES),
+                "until": min(member["resync"]["until"], checkpoint.round + LONGEST_BACKOFF),
             }
+    if checkpoint.format < 3:  # A method that broadcast the aggregate kept it under a name of its own.
+        facts["rounds"]["members"] = facts["rounds"].pop("seats")
+        for name in vars(states[""]).keys() & {"g", "slopes"}:
+            states[""].aggregate = vars(states[""]).pop(name)
     return facts
+
+
+def fingerprint_of(checkpoint: Checkpoint) -> Fingerprint:
+    return dict(checkpoint.facts["terms" if checkpoint.format < 3 else "fingerprint"])

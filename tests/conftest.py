@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from byzwire import environment
+from byzwire.runtime import environment
 
 os.environ.update(environment.with_defaults())
 

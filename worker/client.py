@@ -12,12 +12,13 @@ from typing import Any
 
 import grpc
 
+from byzwire.common.components import user_code
 from byzwire.common.errors import InputError, ProtocolError, RunError
-from byzwire.common.methods.base import Broadcast
-from byzwire.common.wire import broadcasts, frames, transport
+from byzwire.common.wire import frames, grpc_options
+from byzwire.common.wire.broadcasts import Broadcast
 from byzwire.common.wire.channel import channel_to, route_to
+from byzwire.common.wire.grpc_options import Timing
 from byzwire.common.wire.outbox import Outbox
-from byzwire.common.wire.transport import Timing
 from byzwire.proto.byzwire_pb2 import Down, Stop, Welcome
 from byzwire.worker import steps
 from byzwire.worker.participant import Participant
@@ -53,7 +54,7 @@ class Client:
         self.compute_seconds = 0.0
         self.steps = steps.of_this_process()
         self._route = route
-        self._session = Session(participant.experiment.context)
+        self._session = Session(participant.plan.broadcasts)
         self._events: asyncio.Queue[tuple[Session, Broadcast | Down]] = asyncio.Queue()
         self._unhandled = 0  # Those, and the one in hand.
         self._outbox: Outbox | None = None  # That of the connection, once the server has welcomed it.
@@ -101,12 +102,12 @@ class Client:
     async def _converse(self, hello: bytes) -> str:
         """One connection, from start to end. Returns why it ended."""
         worker, route = self.participant.worker, self._route
-        metadata = [(transport.WORKER_KEY, str(worker))]
+        metadata = [(grpc_options.WORKER_KEY, str(worker))]
         if route.token:
-            metadata.append((transport.TOKEN_KEY, f"Bearer {route.token}"))
+            metadata.append((grpc_options.TOKEN_KEY, f"Bearer {route.token}"))
         async with self._channel() as channel:
             method: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(
-                f"/{transport.SERVICE}/{transport.METHOD}"
+                f"/{grpc_options.SERVICE}/{grpc_options.METHOD}"
             )
             call = method(metadata=tuple(metadata))
             outbox = Outbox(call.write, self._count_written, route.timing)
@@ -153,7 +154,7 @@ class Client:
         if event.welcome.session == self._session.id:
             outbox.put(self._session.rest_of_reply(event.welcome))
         else:
-            self._session = Session(self.participant.experiment.context, event.welcome.session)
+            self._session = Session(self.participant.plan.broadcasts, event.welcome.session)
             self._hand_over(event)
 
     async def _take_leave(self, event: Down, call: Call, outbox: Outbox) -> None:
@@ -191,7 +192,8 @@ class Client:
 
     def _handle(self, event: Broadcast | Down) -> Iterable[bytes]:
         start = time.monotonic()
-        reply = self.participant.handle(event)
+        with user_code.blaming():
+            reply = self.participant.handle(event)
         self.compute_seconds += time.monotonic() - start
         return reply
 
@@ -212,9 +214,7 @@ class Client:
     def _channel(self) -> grpc.aio.Channel:
         """A new one for each attempt, so that gRPC's own growing back-off never applies."""
         route = self._route
-        options = transport.worker_options(
-            route.timing, broadcasts.longest(self.participant.experiment.context)
-        )
+        options = grpc_options.worker_options(route.timing, self.participant.plan.broadcasts.longest)
         return channel_to(route.address, route.certificate, options)
 
 

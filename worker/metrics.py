@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from byzwire.common.exporting import family
+from byzwire.common.wire.prometheus import family
 from byzwire.worker.client import Client
 
 
@@ -19,7 +19,7 @@ class ClientCollector(Collector):
         yield family("client_connected", "1 if it has a server", ["worker"], connected)
         seconds = (([worker], client.compute_seconds) for worker, client in clients)
         yield family("client_compute_seconds_total", "Time spent on making replies", ["worker"], seconds)
-        rows = (([worker], client.participant.half.loss.evaluations) for worker, client in clients)
+        rows = (([worker], client.participant.algorithm.loss.evaluations) for worker, client in clients)
         yield family("client_gradient_evaluations_total", "Per-row gradients computed", ["worker"], rows)
         traffic = (
             ([worker, way], count)

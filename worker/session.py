@@ -3,17 +3,16 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from byzwire.common.methods.base import Broadcast, Context
-from byzwire.common.wire.broadcasts import Inbox
+from byzwire.common.wire.broadcasts import Broadcast, BroadcastCodec, Inbox
 from byzwire.proto.byzwire_pb2 import Down, Welcome
 
 
 class Session:
-    def __init__(self, context: Context, id: int = 0) -> None:
+    def __init__(self, codec: BroadcastCodec, id: int = 0) -> None:
         self.id = id
         self.received = 0  # Frames, a Welcome or a Stop aside.
         self.reply: Iterable[bytes] = ()  # That to the latest request, once it is ready.
-        self._inbox = Inbox(context)
+        self._inbox = Inbox(codec)
 
     def read(self, frame: bytes) -> Broadcast | Down | None:
         """What the frame completes, if anything."""

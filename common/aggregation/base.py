@@ -1,33 +1,53 @@
-"""What the links of a chain are: any number of stages, then one rule."""
+"""What a chain is made of: any number of stages, then one rule."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Floats
-from byzwire.common.component import Component
+from byzwire.common.components import Component, State
 from byzwire.common.errors import InputError
+from byzwire.common.numerics import Floats, Indices
+from byzwire.common.numerics.draws import Purpose, Streams, generator
 
 
-class Link(Component):
+@dataclass(slots=True)
+class AggregationContext:
+    """What a stage or a rule may know beside its rows."""
+
+    round: int
+    ids: Indices | None  # The worker of each row. None: an earlier stage has mixed them.
+    previous: Floats | None  # The last round's aggregate, which must not be changed.
+    state: State  # Its own, for as long as the run lasts.
+    _secret: Streams
+    _place: int
+
+    @property
+    def key(self) -> int:
+        """That of a random stream which the workers cannot predict."""
+        return self._secret.key(Purpose.AGGREGATION, self._place, self.round)
+
+    def rng(self) -> np.random.Generator:
+        return generator(self.key)
+
+
+class Aggregator(Component):
     name: str
 
     def least_rows(self, faulty: int) -> int:
-        """The fewest rows with which this link works when `faulty` of them may be anything."""
+        """The fewest rows with which it works when `faulty` of them may be anything."""
         return 2 * faulty + 1
 
-    def objection(self, count: int, faulty: int) -> str | None:
-        """Any other reason why it cannot work on `count` rows."""
-        return None
-
-    def as_stage(self) -> "Stage":
-        raise InputError(f"{self.name} is a rule, so it must come last; keep one rule")
+    def as_stage(self) -> "BaseStage":
+        raise InputError(f"{self.title} is a rule, so it must come last; keep one rule")
 
 
-class Stage(Link):
+class BaseStage(Aggregator):
     KEEPS_IDS: ClassVar[bool] = True  # Its row i still stands for the worker of the row i that it was given.
 
-    def as_stage(self) -> "Stage":
+    def as_stage(self) -> "BaseStage":
         return self
 
     def rows_made_from(self, count: int) -> int:
@@ -38,21 +58,19 @@ class Stage(Link):
         return count
 
     @abstractmethod
-    def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
-        """`key` names a random stream that the workers cannot predict."""
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows: ...
 
     def finish(self, rows: Rows, faulty: int, aggregate: Floats) -> None:
         """Have a last word on the rule's result, in place. `rows` are those that this stage was given."""
 
 
-class Rule(Link):
+class BaseRule(Aggregator):
     ROBUST: ClassVar[bool] = True
-    REMEMBERS: ClassVar[bool] = False
     NEEDS_IDS: ClassVar[bool] = False
 
-    @abstractmethod
-    def __call__(self, rows: Rows, faulty: int) -> Floats: ...
+    def objection(self, count: int, faulty: int) -> str | None:
+        """Any other reason why it cannot work on `count` rows."""
+        return None
 
-    def after(self, previous: Floats, rows: Rows, faulty: int) -> Floats:
-        """The aggregate that follows `previous`, which only a rule that REMEMBERS looks at."""
-        return self(rows, faulty)
+    @abstractmethod
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats: ...

@@ -1,17 +1,16 @@
 """Bucketing (Karimireddy, He, Jaggi 2022): shuffle, then average in groups."""
 
-from pydantic import Field
-
-from byzwire.common.aggregation.base import Stage
+from byzwire.common.aggregation.base import AggregationContext, BaseStage
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.streams import permutation
+from byzwire.common.components import setting
+from byzwire.common.numerics.draws import permutation
 
 
-class Bucketing(Stage):
+class Bucketing(BaseStage):
     KEEPS_IDS = False
 
     name: str = "bucketing"
-    size: int = Field(default=2, ge=1, le=1 << 20)
+    size: int = setting(2, "The rows in a group.", ge=1, le=1 << 20)
 
     def least_rows(self, faulty: int) -> int:
         return 1
@@ -22,5 +21,5 @@ class Bucketing(Stage):
     def rows_needed_for(self, count: int) -> int:
         return (count - 1) * self.size + 1
 
-    def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
-        return rows.means(permutation(key, rows.count), self.size)
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
+        return rows.means(permutation(context.key, rows.count), self.size)

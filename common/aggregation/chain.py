@@ -2,28 +2,28 @@
 
 from collections.abc import Sequence
 
-from byzwire.common.aggregation.base import Link, Rule
+from byzwire.common.aggregation.base import AggregationContext, Aggregator, BaseRule
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Floats, Indices
-from byzwire.common.component import Plugin
+from byzwire.common.components import State
 from byzwire.common.errors import InputError
-from byzwire.common.streams import Purpose, Streams
+from byzwire.common.numerics import Floats, Indices
+from byzwire.common.numerics.draws import Streams
 
 MAX_ROWS = 4096
 
 
 class Chain:
-    def __init__(self, links: Sequence[Link]) -> None:
-        if not links or not isinstance(links[-1], Rule):
+    def __init__(self, parts: Sequence[Aggregator]) -> None:
+        if not parts or not isinstance(parts[-1], BaseRule):
             raise InputError("a chain ends in a rule; add one, such as median or trimmed-mean")
-        self._rule = links[-1]
-        self._stages = [link.as_stage() for link in links[:-1]]
+        self._rule = parts[-1]
+        self._stages = [part.as_stage() for part in parts[:-1]]
         if self._rule.NEEDS_IDS and (mixer := next((s for s in self._stages if not s.KEEPS_IDS), None)):
             raise InputError(f"{self._rule.title} must know whose row is whose; remove {mixer.title}")
         self.robust = self._rule.ROBUST
-        self.built_in = not any(isinstance(link, Plugin) for link in links)
-        self.remembers = self._rule.REMEMBERS
-        self.title = " then ".join(link.title for link in links)
+        self.built_in = all(part.is_built_in for part in parts)
+        self.states = [State() for _ in parts]
+        self.title = " then ".join(part.title for part in parts)
 
     def least_rows(self, faulty: int) -> int:
         needed = self._rule.least_rows(faulty)
@@ -71,19 +71,24 @@ class Chain:
 
     def __call__(
         self,
-        table: Floats,
+        matrix: Floats,
         present: Indices,
         faulty: int,
         secret: Streams,
         round: int,
         previous: Floats | None = None,
     ) -> Floats:
-        """Aggregate the rows `present` of a C-ordered table, which is left unchanged."""
-        rows, given = Rows.of(table, present), []
+        """Aggregate the rows `present` of a C-ordered matrix, which is left unchanged."""
+        rows, given = Rows.of(matrix, present), []
+        ids: Indices | None = present
         for place, stage in enumerate(self._stages):
             given.append((stage, rows))
-            rows = stage(rows, faulty, secret.key(Purpose.AGGREGATION, place, round))
-        aggregate = self._rule(rows, faulty) if previous is None else self._rule.after(previous, rows, faulty)
+            rows = stage(
+                rows, faulty, AggregationContext(round, ids, previous, self.states[place], secret, place)
+            )
+            ids = ids if stage.KEEPS_IDS else None
+        context = AggregationContext(round, ids, previous, self.states[-1], secret, len(given))
+        aggregate = self._rule(rows, faulty, context)
         for stage, rows in reversed(given):
             stage.finish(rows, faulty, aggregate)
         return aggregate

@@ -1,11 +1,11 @@
 """The stage that holds the chain's result, coordinate by coordinate, near the honest workers' values."""
 
-from byzwire.common.aggregation.base import Stage
+from byzwire.common.aggregation.base import AggregationContext, BaseStage
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Floats
+from byzwire.common.numerics import Floats
 
 
-class Clamp(Stage):
+class Clamp(BaseStage):
     """The result may be no farther from the median of the rows, as they are here, than n - f of them are.
 
     NNM, or a rule that goes by distances, lets an attacker spend all the distance that it is allowed on one
@@ -14,7 +14,7 @@ class Clamp(Stage):
 
     name: str = "clamp"
 
-    def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
         return rows
 
     def finish(self, rows: Rows, faulty: int, aggregate: Floats) -> None:

@@ -4,13 +4,11 @@ import statistics
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
 
-from byzwire.common.aggregation.base import Rule, Stage
+from byzwire.common.aggregation.base import AggregationContext, BaseRule, BaseStage
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Floats
-from byzwire.common.component import AnyCase
-from byzwire.common.jit import kernel
+from byzwire.common.components import AnyCase, setting
+from byzwire.common.numerics import Floats, kernel
 
 
 @kernel
@@ -30,42 +28,41 @@ def _add_share(total: Floats, share: float, centre: Floats) -> None:
         total[j] = max(min(total[j] + total.dtype.type(share) * centre[j], limit), -limit)
 
 
-class Clip(Stage):
+class Clip(BaseStage):
     name: str = "clip"
-    norm: float = Field(default=2.0, gt=0)
+    norm: float = setting(2.0, "The longest that a row may be.", gt=0)
 
     def least_rows(self, faulty: int) -> int:
         return 1
 
-    def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
         return rows.scaled(_factors(rows.lengths(), self.norm))
 
 
-class AdaptiveClipping(Stage):
+class AdaptiveClipping(BaseStage):
     """ARC (Allouah et al. 2025): clip the floor(2f(n - f)/n) longest rows to the next norm."""
 
     name: str = "arc"
 
-    def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
         lengths, clipped = rows.lengths(), 2 * faulty * (rows.count - faulty) // rows.count
         return rows.scaled(_factors(lengths, np.sort(lengths)[-1 - clipped]))
 
 
-class CenteredClipping(Rule):
+class CenteredClipping(BaseRule):
     """Karimireddy, He and Jaggi (2021): move the last aggregate by the mean clipped offset from it."""
 
-    REMEMBERS = True
-
     name: str = "centered-clipping"
-    tau: float | None = Field(default=None, gt=0)
-    iterations: int = Field(default=1, ge=1, le=1000)
-    start: Annotated[Literal["median", "zero"], AnyCase] = "median"
+    tau: float | None = setting(None, "The longest offset; by default the median one.", gt=0)
+    iterations: int = setting(1, "The moves in a round.", ge=1, le=1000)
+    start: Annotated[Literal["median", "zero"], AnyCase] = setting(
+        "median", "Where it stands before the first round."
+    )
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
-        start = rows.median() if self.start == "median" else np.zeros(rows.table.shape[1], rows.table.dtype)
-        return self.after(start, rows, faulty)
-
-    def after(self, previous: Floats, rows: Rows, faulty: int) -> Floats:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
+        previous = context.previous
+        if previous is None:
+            previous = rows.median() if self.start == "median" else np.zeros_like(rows.matrix[0])
         for _ in range(self.iterations):
             lengths = rows.lengths(previous)
             tau = self.tau or statistics.median((lengths / 2).tolist()) * 2

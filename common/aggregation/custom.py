@@ -1,46 +1,72 @@
-"""A user's own function of (rows, f): a rule if it comes last in the chain, and otherwise a stage."""
+"""Users' own rules and stages, which get the rows as a plain array."""
 
+from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from byzwire.common import plugins
-from byzwire.common.aggregation.base import Rule, Stage
+from byzwire.common.aggregation.base import AggregationContext, Aggregator, BaseRule, BaseStage
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Floats
-from byzwire.common.component import Plugin
+from byzwire.common.components import user_code
+from byzwire.common.components.registry import UserFunction
+from byzwire.common.components.user_code import as_vector
+from byzwire.common.numerics import Floats
 
 
-class _CustomLink(Plugin):
-    ARGUMENTS = "rows, f"
-
+class _OnArrays(Aggregator):
     def least_rows(self, faulty: int) -> int:
         return 1
 
-    def apply(self, rows: Rows, faulty: int) -> Any:
-        rows.lengths()  # Raises on a row that is not finite, so that the function never meets one.
-        table = rows.to_array()
-        with plugins.blaming(self.name):
-            return self.target(table, faulty, **self.options)
+
+class Rule(_OnArrays, BaseRule):
+    """The base of a user's rule. Declare its settings as fields, and define `aggregate`."""
+
+    @abstractmethod
+    def aggregate(self, rows: Floats, f: int, context: AggregationContext) -> ArrayLike:
+        """One vector, from a copy of the (n, d) rows. They are finite, and `f` of them may be anything."""
+
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
+        matrix = rows.to_array()
+        with user_code.blaming(self.name):
+            return as_vector(self.aggregate(matrix, faulty, context), matrix.shape[1], matrix.dtype)
 
 
-class CustomStage(_CustomLink, Stage):
+class Stage(_OnArrays, BaseStage):
+    """The base of a user's stage. Set `KEEPS_IDS = True` if its row i still stands for the same worker."""
+
     KEEPS_IDS = False
 
-    def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
-        result, width, dtype = self.apply(rows, faulty), rows.table.shape[1], rows.table.dtype
-        with plugins.blaming(self.name):
-            table = np.array([plugins.as_vector(row, width, dtype) for row in result])
-            if len(table) <= 2 * faulty or not np.isfinite(table).all():
+    @abstractmethod
+    def transform(self, rows: Floats, f: int, context: AggregationContext) -> Iterable[ArrayLike]:
+        """The rows for the rest of the chain: more than 2f, and all finite."""
+
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
+        given = rows.to_array()
+        with user_code.blaming(self.name):
+            made = [
+                as_vector(row, given.shape[1], given.dtype) for row in self.transform(given, faulty, context)
+            ]
+            if len(made) <= 2 * faulty or not np.isfinite(matrix := np.array(made)).all():
                 raise ValueError(f"a stage must return more than 2f = {2 * faulty} rows, all finite")
-        return Rows.of(table, np.arange(len(table)))
+            if self.KEEPS_IDS and len(made) != len(given):
+                raise ValueError("a stage that keeps the ids must return a row for each")
+        return Rows.of(matrix, np.arange(len(matrix)))
 
 
-class CustomRule(_CustomLink, Rule):
-    def as_stage(self) -> Stage:
-        return CustomStage(name=self.name, **self.options)
+class FunctionStage(UserFunction, Stage):
+    def transform(self, rows: Floats, f: int, context: AggregationContext) -> Any:
+        return self.call(rows, f, context=context)
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
-        result = self.apply(rows, faulty)
-        with plugins.blaming(self.name):
-            return plugins.as_vector(result, rows.table.shape[1], rows.table.dtype)
+
+class FunctionRule(UserFunction, Rule):
+    """A user's function is a rule if it comes last in the chain, and otherwise a stage."""
+
+    ARGUMENTS = ("rows", "f")
+
+    def as_stage(self) -> BaseStage:
+        return FunctionStage.model_construct(**self.as_table())
+
+    def aggregate(self, rows: Floats, f: int, context: AggregationContext) -> Any:
+        return self.call(rows, f, context=context)

@@ -1,18 +1,17 @@
 """The geometric median, by Weiszfeld's iteration from the coordinate-wise median.
 
 Every iterate is a weighted sum of the rows, so the iteration runs on their n x n inner products, and costs
-two passes over the table however long it takes to converge.
+two passes over the matrix however long it takes to converge.
 """
 
 import math
 
 import numpy as np
-from pydantic import Field
 
-from byzwire.common.aggregation.base import Rule
+from byzwire.common.aggregation.base import AggregationContext, BaseRule
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Floats
-from byzwire.common.jit import kernel, reduction
+from byzwire.common.components import setting
+from byzwire.common.numerics import Floats, kernel, reduction
 
 
 @reduction
@@ -49,12 +48,12 @@ def _weiszfeld(gram: Floats, tolerance: float, iterations: int, weights: Floats)
             break
 
 
-class GeometricMedian(Rule):
+class GeometricMedian(BaseRule):
     name: str = "geometric-median"
-    tolerance: float = Field(default=1e-7, gt=0, lt=1)
-    iterations: int = Field(default=2000, ge=1, le=10**6)
+    tolerance: float = setting(1e-7, "It stops at a mean unit vector this short.", gt=0, lt=1)
+    iterations: int = setting(2000, "The most that it takes.", ge=1, le=10**6)
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         gram, factors = rows.gram()
         typical = np.sort(gram.diagonal())[(rows.count - 1) // 2]
         if typical == 0:  # Half of the rows coincide, and nothing can outpull them.

@@ -5,23 +5,22 @@ A row's score is the sum of its squared distances to its n - f - 2 nearest other
 
 import numpy as np
 
-from byzwire.common.aggregation.base import Rule
+from byzwire.common.aggregation.base import AggregationContext, BaseRule
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Array, Floats, Indices
-from byzwire.common.jit import kernel
+from byzwire.common.numerics import Array, Floats, Indices, kernel
 
 
 def _scores(rows: Rows, faulty: int) -> Floats:
     return np.asarray(np.sort(rows.distances(), axis=1)[:, 1 : rows.count - faulty - 1].sum(axis=1))
 
 
-class Krum(Rule):
+class Krum(BaseRule):
     name: str = "krum"
 
     def least_rows(self, faulty: int) -> int:
         return 2 * faulty + 3
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         return rows.row(int(_scores(rows, faulty).argmin()))
 
 
@@ -30,7 +29,7 @@ class MultiKrum(Krum):
 
     name: str = "multi-krum"
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         return rows.mean_of(_scores(rows, faulty).argsort(kind="stable")[: rows.count - faulty])
 
 
@@ -52,7 +51,7 @@ def _pick_by_krum(ordered: Floats, nearest: Indices, faulty: int, left: Array) -
         left[best] = False
 
 
-class Bulyan(Rule):
+class Bulyan(BaseRule):
     """El Mhamdi et al. (2018): n - 2f rows by repeated Krum, then the n - 4f values nearest each median."""
 
     name: str = "bulyan"
@@ -60,7 +59,7 @@ class Bulyan(Rule):
     def least_rows(self, faulty: int) -> int:
         return 4 * faulty + 3
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         distances, left = rows.distances(), np.ones(rows.count, bool)
         nearest = distances.argsort(axis=1)
         _pick_by_krum(np.take_along_axis(distances, nearest, axis=1), nearest, faulty, left)

@@ -5,10 +5,9 @@ One end of the longest remaining edge must go, so the search tries 2^f subsets i
 
 import numpy as np
 
-from byzwire.common.aggregation.base import Rule
+from byzwire.common.aggregation.base import AggregationContext, BaseRule
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Array, Floats, Indices
-from byzwire.common.jit import kernel
+from byzwire.common.numerics import Array, Floats, Indices, kernel
 
 MAX_FAULTY = 20
 
@@ -45,7 +44,7 @@ def _search(ends: Indices, lengths: Floats, faulty: int, best: Array) -> None:
         edges[depth], tried[depth] = edge, 0
 
 
-class MinimumDiameter(Rule):
+class MinimumDiameter(BaseRule):
     name: str = "mda"
 
     def objection(self, count: int, faulty: int) -> str | None:
@@ -53,7 +52,7 @@ class MinimumDiameter(Rule):
             f"it searches 2^f subsets, so tolerate is at most {MAX_FAULTY}" if faulty > MAX_FAULTY else None
         )
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         kept = np.ones(rows.count, bool)
         if faulty:
             ends = np.array(np.triu_indices(rows.count, 1))

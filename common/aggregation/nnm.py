@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from byzwire.common.aggregation.base import Stage
+from byzwire.common.aggregation.base import AggregationContext, BaseStage
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Floats, Indices
-from byzwire.common.jit import kernel
+from byzwire.common.numerics import Floats, Indices, kernel
 
 
 @kernel
@@ -22,10 +21,10 @@ def _within(distances: Floats, limits: Floats, out: Indices) -> None:
                 ties, found = ties - tied, found + 1
 
 
-class NearestNeighbourMixing(Stage):
+class NearestNeighbourMixing(BaseStage):
     name: str = "nnm"
 
-    def __call__(self, rows: Rows, faulty: int, key: int) -> Rows:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
         distances, size = rows.distances(), rows.count - faulty
         distances.flat[:: rows.count + 1] = -1  # A row is its own nearest, even among ties.
         nearest = np.zeros((rows.count, size), np.int64)

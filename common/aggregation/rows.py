@@ -1,4 +1,4 @@
-"""The rows that a stage or a rule works on: some of the table's, or means of them."""
+"""The rows that a stage or a rule works on: some of the matrix's, or means of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from byzwire.common import cores
 from byzwire.common.aggregation import tiles
-from byzwire.common.aggregation.network import band_network, sorting_network
-from byzwire.common.arrays import DType, Floats, Indices
-from byzwire.common.cores import Result
-from byzwire.common.jit import kernel
+from byzwire.common.aggregation.sorting import band_network, sorting_network
+from byzwire.common.numerics import DType, Floats, Indices, cores, kernel
+from byzwire.common.numerics.cores import Result
 
 _TILE_COLUMNS = 768
 _LINE_BYTES = 64
@@ -55,15 +53,15 @@ def _add(total: Floats, part: Floats) -> Floats:
 
 @dataclass(slots=True)
 class Rows:
-    """A lazy view: making one costs nothing, and each question asked of it is one pass over the table."""
+    """A lazy view: making one costs nothing, and each question asked of it is one pass over the matrix."""
 
-    table: Floats
+    matrix: Floats
     recipe: tiles.Recipe
     count: int
 
     @classmethod
-    def of(cls, table: Floats, present: Indices) -> Self:
-        return cls(table, tiles.Recipe(present, *_NO_MEANS), present.size)
+    def of(cls, matrix: Floats, present: Indices) -> Self:
+        return cls(matrix, tiles.Recipe(present, *_NO_MEANS), present.size)
 
     def means(self, members: Indices, size: int, factors: Floats | None = None) -> "Rows":
         """The means of consecutive groups of `size` members. The last group may be short."""
@@ -75,18 +73,19 @@ class Rows:
         recipe = tiles.Recipe(
             sources, np.concatenate((bounds, ends)), np.concatenate((earlier, members)), scales
         )
-        return Rows(self.table, recipe, ends.size)
+        return Rows(self.matrix, recipe, ends.size)
 
     def scaled(self, factors: Floats) -> "Rows":
         if not self._plain:
             return self.means(np.arange(self.count), 1, factors)
         bounds = np.arange(self.count + 1)
-        return Rows(self.table, tiles.Recipe(self.recipe.sources, bounds, bounds[:-1], factors), self.count)
+        return Rows(self.matrix, tiles.Recipe(self.recipe.sources, bounds, bounds[:-1], factors), self.count)
 
     def only(self, members: Indices) -> "Rows":
-        return self.of(self.table, self.recipe.sources[members]) if self._plain else self.means(members, 1)
+        return self.of(self.matrix, self.recipe.sources[members]) if self._plain else self.means(members, 1)
 
     def to_array(self) -> Floats:
+        self.lengths()  # Raises on a row that is not finite.
         return np.array([self.row(index) for index in range(self.count)])
 
     def mean_of(self, members: Indices) -> Floats:
@@ -97,7 +96,7 @@ class Rows:
 
     def mean_around_median(self, kept: int) -> Floats:
         """Per column, the mean of the `kept` values nearest the median. Ties go to the smaller."""
-        out = np.empty(self.table.shape[1], self.table.dtype)
+        out = np.empty(self.matrix.shape[1], self.matrix.dtype)
         self._each_block(tiles.mean_around_median, sorting_network(self.count), self.count, kept, out)
         return out
 
@@ -107,12 +106,12 @@ class Rows:
 
     def lengths(self, centre: Floats | None = None) -> Floats:
         """The distance of each row from `centre`, or from zero."""
-        origin = np.zeros(self.table.shape[1], self.table.dtype) if centre is None else centre
+        origin = np.zeros(self.matrix.shape[1], self.matrix.dtype) if centre is None else centre
 
         def part(begin: int, end: int) -> Floats:
             out = np.zeros(self.count)
             _require(
-                tiles.offset_lengths(self.table, self.recipe, begin, end, self._rows_tile(), origin, out)
+                tiles.offset_lengths(self.matrix, self.recipe, begin, end, self._rows_tile(), origin, out)
             )
             return out
 
@@ -123,7 +122,7 @@ class Rows:
 
     def row(self, index: int) -> Floats:
         if self._plain:
-            return np.array(self.table[self.recipe.sources[index]])
+            return np.array(self.matrix[self.recipe.sources[index]])
         return self.weighted_sum((np.arange(self.count) == index).astype(float))
 
     def central_mean(self, drop: int) -> Floats:
@@ -138,7 +137,7 @@ class Rows:
         """
         factors = np.ones(self.count)
         gram = self._gram(factors)
-        if self.table.itemsize == 4:  # Products of float32 values always fit in float64.
+        if self.matrix.itemsize == 4:  # Products of float32 values always fit in float64.
             return gram, factors
         squares = gram.diagonal()
         shifts = np.where(squares < 1e-200, 600, np.where(squares < 1e200, 0, -600))
@@ -161,29 +160,33 @@ class Rows:
 
     def _tile(self, height: int, dtype: DType) -> Floats:
         """Scratch rows that start on cache lines, without which wide SIMD runs at half its speed."""
-        if self.table.shape[1] <= _TILE_COLUMNS:
-            return np.zeros((height, self.table.shape[1]), dtype)
+        if self.matrix.shape[1] <= _TILE_COLUMNS:
+            return np.zeros((height, self.matrix.shape[1]), dtype)
         spare = np.zeros(height * _TILE_COLUMNS + _LINE_BYTES, dtype)
         start = -spare.ctypes.data % _LINE_BYTES // dtype.itemsize
         return spare[start : start + height * _TILE_COLUMNS].reshape(height, -1)
 
     def _rows_tile(self) -> Floats:
-        return self._tile(self.recipe.sources.size + self.recipe.bounds.size - 1, self.table.dtype)
+        return self._tile(self.recipe.sources.size + self.recipe.bounds.size - 1, self.matrix.dtype)
 
     def _blocks(self, work: Callable[[int, int], Result]) -> list[Result]:
-        return cores.by_blocks(work, self.recipe.sources.size, self.table.shape[1], _TILE_COLUMNS)
+        return cores.by_blocks(work, self.recipe.sources.size, self.matrix.shape[1], _TILE_COLUMNS)
 
     def _each_block(self, work: Callable[..., bool], *arguments: Any) -> None:
-        done = self._blocks(lambda *span: work(self.table, self.recipe, *span, self._rows_tile(), *arguments))
+        done = self._blocks(
+            lambda *span: work(self.matrix, self.recipe, *span, self._rows_tile(), *arguments)
+        )
         _require(all(done))
 
     def _sum(self, network: Indices, weights: Floats) -> Floats:
-        out = np.empty(self.table.shape[1], self.table.dtype)
+        out = np.empty(self.matrix.shape[1], self.matrix.dtype)
         sources, bounds, members, factors = self.recipe
         if not network.size and (self._plain or members.size == bounds.size - 1 == self.count):
             sources, shares = (sources, weights) if self._plain else (sources[members], weights * factors)
             if all(
-                self._blocks(lambda begin, end: tiles.plain_sum(self.table, sources, begin, end, shares, out))
+                self._blocks(
+                    lambda begin, end: tiles.plain_sum(self.matrix, sources, begin, end, shares, out)
+                )
             ):
                 return out
         # Also after a sum that was not finite, which may be mere rounding.
@@ -196,7 +199,7 @@ class Rows:
 
         def part(begin: int, end: int) -> Floats:
             out, scratch = np.zeros((padded, padded)), (self._rows_tile(), self._tile(padded, _FLOAT64))
-            _require(tiles.centred_gram(self.table, self.recipe, begin, end, *scratch, network, scales, out))
+            _require(tiles.centred_gram(self.matrix, self.recipe, begin, end, *scratch, network, scales, out))
             return out
 
         return np.ascontiguousarray(reduce(_add, self._blocks(part))[: self.count, : self.count])

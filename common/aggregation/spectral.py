@@ -8,11 +8,10 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from byzwire.common.aggregation.base import Rule
+from byzwire.common.aggregation.base import AggregationContext, BaseRule
 from byzwire.common.aggregation.rows import Rows, distances_from
-from byzwire.common.arrays import Array, Floats, Indices
-from byzwire.common.jit import kernel
-from byzwire.common.streams import permutation
+from byzwire.common.numerics import Array, Floats, Indices, kernel
+from byzwire.common.numerics.draws import permutation
 
 MAX_SUBSETS = 1_000_000
 _FEW_SUBSETS = 16
@@ -75,7 +74,7 @@ def _may_be_below(gram: Floats, omissions: Indices, level: float) -> Array:
     return np.concatenate([(spectrum < 0).sum(axis=1) >= (values > 1).sum() for spectrum in spectra])
 
 
-class SmallestEigenvalue(Rule):
+class SmallestEigenvalue(BaseRule):
     """SMEA (Allouah et al. 2023): the mean of the n - f rows with the least top eigenvalue."""
 
     name: str = "smea"
@@ -85,7 +84,7 @@ class SmallestEigenvalue(Rule):
             return None
         return f"it would try C({count}, {faulty}) subsets, and the limit is {MAX_SUBSETS:,}; use caf"
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         gram, size = rows.gram()[0], rows.count - faulty
         best = gram.diagonal().argsort(kind="stable")
         least = _top_eigenvalues(gram, best[None, size:])[0]
@@ -112,7 +111,7 @@ class SmallestEigenvalue(Rule):
         return rows.mean_of(best[:size])
 
 
-class CovarianceFilter(Rule):
+class CovarianceFilter(BaseRule):
     """CAF (Allouah et al. 2025): repeatedly down-weight rows by their projection on the top eigenvector.
 
     It returns the weighted mean whose top eigenvalue was least, while the weights summed to over n - 2f.
@@ -120,7 +119,7 @@ class CovarianceFilter(Rule):
 
     name: str = "caf"
 
-    def __call__(self, rows: Rows, faulty: int) -> Floats:
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         gram, factors = rows.gram()
         weights, best, least = np.ones(rows.count), np.full(rows.count, 1 / rows.count), math.inf
         while (total := weights.sum()) > rows.count - 2 * faulty:

@@ -1,7 +1,7 @@
-"""The kernels behind every rule. They walk the n x d table once, a cache-sized tile of columns at a time.
+"""The kernels behind every rule. They walk the n x d matrix once, a cache-sized tile of columns at a time.
 
 The stages before a rule are replayed inside each tile, so no n x d temporary exists. A Recipe describes
-them: the tile's first rows are the table's rows `sources`, and each later row is the mean of earlier
+them: the tile's first rows are the matrix's rows `sources`, and each later row is the mean of earlier
 ones, or a multiple of one. The stages are never multiplied into one matrix, because two huge rows that
 cancel in a bucket would then no longer cancel exactly.
 
@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from byzwire.common.arrays import Floats, Indices
-from byzwire.common.jit import kernel, long_kernel, reduction
+from byzwire.common.numerics import Floats, Indices, kernel, long_kernel, reduction
 
 
 class Recipe(NamedTuple):
@@ -49,14 +48,14 @@ def _mean_into(tile: Floats, target: int, members: Indices, width: int) -> None:
 
 
 @kernel
-def _load(table: Floats, recipe: Recipe, start: int, width: int, tile: Floats) -> bool:
+def _load(matrix: Floats, recipe: Recipe, start: int, width: int, tile: Floats) -> bool:
     sources, bounds, members, factors = recipe
     limit = np.finfo(tile.dtype).max
     finite = True
     for r in range(sources.size):
         source = sources[r]
         for j in range(width):
-            value = table[source, np.uint64(start + j)]
+            value = matrix[source, np.uint64(start + j)]
             tile[r, j] = value
             finite &= abs(value) <= limit
     for r in range(bounds.size - 1):
@@ -86,7 +85,7 @@ def _sort(tile: Floats, network: Indices, width: int) -> None:
 
 @long_kernel
 def weighted_sum(
-    table: Floats,
+    matrix: Floats,
     recipe: Recipe,
     begin: int,
     end: int,
@@ -101,7 +100,7 @@ def weighted_sum(
     limit = float(np.finfo(tile.dtype).max)
     for start in range(begin, end, tile.shape[1]):
         width = min(tile.shape[1], end - start)
-        if not _load(table, recipe, start, width, tile):
+        if not _load(matrix, recipe, start, width, tile):
             return False
         _sort(rows, network, width)
         for j in range(width):
@@ -117,8 +116,8 @@ def weighted_sum(
 
 
 @long_kernel
-def plain_sum(table: Floats, sources: Indices, begin: int, end: int, weights: Floats, out: Floats) -> bool:
-    """weighted_sum where no row needs making or sorting, straight from the table.
+def plain_sum(matrix: Floats, sources: Indices, begin: int, end: int, weights: Floats, out: Floats) -> bool:
+    """weighted_sum where no row needs making or sorting, straight from the matrix.
 
     A value that is not finite spoils its column's sum, even with no weight.
     """
@@ -132,11 +131,11 @@ def plain_sum(table: Floats, sources: Indices, begin: int, end: int, weights: Fl
         for j in range(width):
             total[j] = 0.0
         for r in range(0, sources.size, 4):  # Four rows a pass; those past the end weigh nothing.
-            a, b = table[sources[r], start:], table[sources[min(r + 1, last)], start:]
-            c, d = table[sources[min(r + 2, last)], start:], table[sources[min(r + 3, last)], start:]
+            a, b = matrix[sources[r], start:], matrix[sources[min(r + 1, last)], start:]
+            c, d = matrix[sources[min(r + 2, last)], start:], matrix[sources[min(r + 3, last)], start:]
             wa, wb = weights[r], weights[r + 1] if r < last else 0.0
             wc, wd = weights[r + 2] if r + 1 < last else 0.0, weights[r + 3] if r + 2 < last else 0.0
-            if rough:  # The weights fit the table's own type, in which four terms cost half as much.
+            if rough:  # The weights fit the matrix's own type, in which four terms cost half as much.
                 va, vb, vc, vd = kind(wa), kind(wb), kind(wc), kind(wd)
                 for j in range(width):
                     total[j] += (va * a[j] + vb * b[j]) + (vc * c[j] + vd * d[j])
@@ -151,7 +150,7 @@ def plain_sum(table: Floats, sources: Indices, begin: int, end: int, weights: Fl
 
 @long_kernel
 def mean_around_median(
-    table: Floats,
+    matrix: Floats,
     recipe: Recipe,
     begin: int,
     end: int,
@@ -167,7 +166,7 @@ def mean_around_median(
     limit, share = float(np.finfo(tile.dtype).max), 1 / kept
     for start in range(begin, end, tile.shape[1]):
         width = min(tile.shape[1], end - start)
-        if not _load(table, recipe, start, width, tile):
+        if not _load(matrix, recipe, start, width, tile):
             return False
         _sort(rows, network, width)
         for j in range(width):
@@ -186,7 +185,7 @@ def mean_around_median(
 
 @long_kernel
 def clamp(
-    table: Floats,
+    matrix: Floats,
     recipe: Recipe,
     begin: int,
     end: int,
@@ -201,7 +200,7 @@ def clamp(
     median, radius = np.empty_like(tile[0]), np.empty_like(tile[0])
     for start in range(begin, end, tile.shape[1]):
         width = min(tile.shape[1], end - start)
-        if not _load(table, recipe, start, width, tile):
+        if not _load(matrix, recipe, start, width, tile):
             return False
         _sort(rows, network, width)
         for j in range(width):
@@ -218,7 +217,7 @@ def clamp(
 
 @reduction
 def _rough_square_of_offset(row: Floats, centre: Floats) -> float:
-    """In the table's own type, so it may overflow or vanish."""
+    """In the matrix's own type, so it may overflow or vanish."""
     total = row.dtype.type(0)
     for j in range(centre.size):
         offset = row[j] - centre[j]
@@ -242,16 +241,16 @@ def _scaled_offset(value: float, centre: float, scale: float) -> float:
 
 @long_kernel
 def offset_lengths(
-    table: Floats, recipe: Recipe, begin: int, end: int, tile: Floats, centre: Floats, out: Floats
+    matrix: Floats, recipe: Recipe, begin: int, end: int, tile: Floats, centre: Floats, out: Floats
 ) -> bool:
     """The lengths of the last rows less `centre`, in the zeroed `out`, at any scale."""
     rows, plain = tile[tile.shape[0] - out.size :], recipe.bounds.size == 1
     for start in range(begin, end, tile.shape[1] * (1 + 7 * plain)):
         width = min(tile.shape[1] * (1 + 7 * plain), end - start)
-        if not plain and not _load(table, recipe, start, width, tile):
+        if not plain and not _load(matrix, recipe, start, width, tile):
             return False
         for r in range(out.size):
-            row = table[recipe.sources[r], start:] if plain else rows[r]
+            row = matrix[recipe.sources[r], start:] if plain else rows[r]
             scale, part = 1.0, centre[start : start + width]
             square = _rough_square_of_offset(row, part)
             if not (1e-25 < square < 1e35 if tile.itemsize == 4 else 1e-200 < square < 1e200):
@@ -284,7 +283,7 @@ def _add_products(rows: Floats, width: int, out: Floats) -> None:
 
 @long_kernel
 def centred_gram(
-    table: Floats,
+    matrix: Floats,
     recipe: Recipe,
     begin: int,
     end: int,
@@ -303,7 +302,7 @@ def centred_gram(
     rows = tile[tile.shape[0] - count :]
     for start in range(begin, end, tile.shape[1]):
         width = min(tile.shape[1], end - start)
-        if not _load(table, recipe, start, width, tile):
+        if not _load(matrix, recipe, start, width, tile):
             return False
         for r in range(count):
             for j in range(width):

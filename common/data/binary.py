@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
-from byzwire.common.arrays import Array
-from byzwire.common.data.features import Features, SparseRows, count
+from byzwire.common.data.features import Features
 from byzwire.common.data.source import MAX_FEATURES, OPENERS, Source, opened
 from byzwire.common.errors import InputError
 from byzwire.common.memory import require_memory
+from byzwire.common.numerics import Array
 
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _FEATURE_KEYS = ("x", "features", "images", "inputs", "data", "arr_0")
@@ -50,13 +51,7 @@ def read_npz(path: str, role: str) -> Source:
 
 
 def _sparse(archive: Mapping[str, Array]) -> Any:
-    from scipy import sparse
-
-    kind = (
-        sparse.csc_array
-        if "format" in archive and b"csc" in archive["format"].astype("S")
-        else sparse.csr_array
-    )
+    kind = csc_array if "format" in archive and b"csc" in archive["format"].astype("S") else csr_array
     matrix = kind((archive["data"], archive["indices"], archive["indptr"]), tuple(archive["shape"]))
     matrix.check_format()  # The kernels check no bounds.
     return matrix
@@ -77,19 +72,16 @@ def from_arrays(name: str, array: Any, labels: Array | None) -> Source:
     if isinstance(array, np.ndarray):
         rows: Features = np.ascontiguousarray(array.reshape(len(array), -1))
     else:
-        array = array.tocsr(copy=True)
-        array.sum_duplicates()
-        rows = SparseRows(
-            array.indptr.astype(np.int64), array.indices.astype(np.uint32), array.data.astype(float)
-        )
+        rows = csr_array(array, dtype=float, copy=True)
+        rows.sum_duplicates()
     if labels is not None:
         if (
-            labels.size != count(rows)
+            labels.size != rows.shape[0]
             or labels.shape[:1] != (labels.size,)
             or labels.dtype.kind not in "fiubUS"
         ):
             raise InputError(
-                f"{name}: there are {count(rows)} rows, and labels of shape {labels.shape}; give one each"
+                f"{name}: there are {rows.shape[0]} rows, and labels of shape {labels.shape}; give one each"
             )
         labels = labels.reshape(-1)
         labels = np.strings.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels

@@ -1,8 +1,8 @@
 """The data sets that need no file."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from byzwire.common.data.features import SparseRows
 from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 
@@ -16,7 +16,6 @@ def read(name: str) -> Source:
     from sklearn.datasets import load_digits  # Slow to import, and needed only here.
 
     images, labels = load_digits(return_X_y=True)
-    count, width = images.shape
-    columns = np.tile(np.arange(1, width + 1, dtype=np.uint32), count)
-    rows = SparseRows(np.arange(count + 1) * width, columns, images.ravel())
+    count, width = images.shape  # It reads as a LIBSVM file that lists every pixel, counted from 1.
+    rows = csr_array((images.ravel(), np.tile(np.arange(1, width + 1), count), np.arange(count + 1) * width))
     return Source(name, rows, labels.astype(float), np.arange(1, count + 1))

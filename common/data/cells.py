@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from byzwire.common.arrays import Floats
+from byzwire.common.numerics import Floats
 
 MISSING = {"", "na", "n/a", "nan", "null", "?", "#n/a"}
 _TRUTH = {"true": 1.0, "false": 0.0}

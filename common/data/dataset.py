@@ -1,12 +1,14 @@
 """Data that is ready to train on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
-from byzwire.common.arrays import Array, Indices
-from byzwire.common.data.features import Features
+from byzwire.common.data.features import Features, is_sparse
 from byzwire.common.data.layout import Layout
 from byzwire.common.data.scaling import Scaling
 from byzwire.common.data.section import Label
+from byzwire.common.numerics import Array, Indices
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,16 @@ class Examples:
     features: Features
     labels: Array  # For each row of the matrix, its class counted from 0, or for regression its value.
     rows: Indices
+
+    @cached_property
+    def for_kernels(self) -> Any:
+        """numba takes no SciPy matrix, but does take its three arrays."""
+        rows = self.features
+        return (
+            (rows.indptr, rows.indices.view(f"u{rows.indices.itemsize}"), rows.data)
+            if is_sparse(rows)
+            else rows
+        )
 
     def take(self, places: Indices) -> "Examples":
         return replace(self, rows=self.rows[places])

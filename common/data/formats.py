@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from byzwire.common.arrays import DType
 from byzwire.common.data import binary, builtin, libsvm, table
 from byzwire.common.data.section import DataSection
 from byzwire.common.data.source import OPENERS, Source, opened
+from byzwire.common.numerics import DType
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 

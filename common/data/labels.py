@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
-from byzwire.common.arrays import Array, Indices
 from byzwire.common.data.section import MAX_CLASSES, Label
 from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
+from byzwire.common.numerics import Array, Indices
 
 
 def text_of(label: Label) -> str:
@@ -63,14 +64,14 @@ def classes_of(source: Source) -> list[Label]:
     return classes
 
 
-def places_in(classes: list[Label], labels: Array) -> Indices:
+def places_in(classes: Sequence[Label], labels: Array) -> Indices:
     """The class of each label, or -1."""
     places = {key_of(label): place for place, label in enumerate(classes)}
     distinct, inverse = np.unique(labels, return_inverse=True)
     return np.array([places.get(key_of(label), -1) for label in distinct.tolist()])[inverse]
 
 
-def encode(source: Source, classes: list[Label]) -> Indices:
+def encode(source: Source, classes: Sequence[Label]) -> Indices:
     labels = labels_of(source)
     if (unknown := (places := places_in(classes, labels)) < 0).any():
         row = int(unknown.argmax())

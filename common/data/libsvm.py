@@ -7,11 +7,11 @@ from itertools import chain, islice
 from typing import IO, Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from byzwire.common.arrays import Floats, Indices
-from byzwire.common.data.features import SparseRows
 from byzwire.common.data.source import MAX_FEATURES, Source, lines_of, opened
 from byzwire.common.errors import InputError
+from byzwire.common.numerics import Floats, Indices
 
 _MAX_TITLE_LINES = 5
 _BATCH_LINES = 2048
@@ -41,13 +41,18 @@ def read(path: str) -> Source:
         raise InputError(f"{path}: the file holds no rows of data")
     lines, labels, counts, columns, values = (np.concatenate(part) for part in zip(*batches, strict=True))
     del batches
-    matrix = SparseRows(np.concatenate(([0], counts.cumsum())), columns, values)
+    starts = np.append(0, counts.cumsum()).astype(np.int32 if values.size < 2**31 else np.int64)
+    matrix = csr_array((values, columns, starts), (counts.size, columns.max(initial=0) + 1))
     source = Source(path, matrix, labels, lines)
     if (bad := ~np.isfinite(labels)).any():
         raise source.fault(int(bad.argmax()), "the label is too large")
     if (bad := columns > MAX_FEATURES).any():
         raise source.fault_at_entry(int(bad.argmax()), f"an index is above the limit of {MAX_FEATURES:,}")
-    _sort_columns(source, matrix)
+    matrix.sort_indices()
+    if not matrix.has_canonical_format:
+        repeated = (np.diff(matrix.indices) == 0) & (np.diff(matrix.tocoo().row) == 0)
+        entry = int(repeated.argmax())
+        raise source.fault_at_entry(entry, f"index {matrix.indices[entry]} appears twice")
     return source
 
 
@@ -95,18 +100,6 @@ def _numbers(batch: list[tuple[int, str, str]]) -> tuple[Indices, Floats, Indice
     lines, labels, pairs = zip(*batch, strict=True)
     # The leading 0 is there because NumPy does not read blank text as no numbers.
     numbers = np.fromstring(" ".join(chain("0", pairs)).translate(_TO_SPACES), sep=" ")[1:]
-    columns = np.minimum(numbers[::2], MAX_FEATURES + 1).astype(np.uint32)
+    columns = np.minimum(numbers[::2], MAX_FEATURES + 1).astype(np.int32)
     counts = np.array([text.count(":") for text in pairs], np.int64)
     return np.array(lines, np.int64), np.array(labels, float), counts, columns, numbers[1::2].copy()
-
-
-def _sort_columns(source: Source, matrix: SparseRows) -> None:
-    starts, columns, values = matrix
-    places = np.repeat(np.arange(starts.size - 1) << 32, np.diff(starts)) | columns
-    if (places[1:] > places[:-1]).all():
-        return
-    order = places.argsort(kind="stable")
-    places, columns[:], values[:] = places[order], columns[order], values[order]
-    if (repeated := places[1:] == places[:-1]).any():
-        entry = int(repeated.argmax())
-        raise source.fault_at_entry(entry, f"index {columns[entry]} appears twice")

@@ -5,17 +5,17 @@ from hashlib import sha256
 
 import numpy as np
 
-from byzwire.common import plugins
-from byzwire.common.arrays import DType, Floats, Indices
-from byzwire.common.data import builtin, code, formats, labels
+from byzwire.common.components import user_code
+from byzwire.common.data import builtin, formats, labels, torch_dataset
 from byzwire.common.data.dataset import Dataset, Examples
-from byzwire.common.data.features import Features, SparseRows
+from byzwire.common.data.features import Features, is_sparse
 from byzwire.common.data.layout import Layout
 from byzwire.common.data.scaling import Scaling, finished, looks_unscaled
 from byzwire.common.data.section import DataSection, Label
 from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
-from byzwire.common.streams import Purpose, Streams, permutation
+from byzwire.common.numerics import DType, Floats, Indices
+from byzwire.common.numerics.draws import Purpose, Streams, permutation
 
 
 def load_shared(
@@ -33,7 +33,7 @@ def load_shared(
             f"workers: {honest} honest workers cannot split the {rows.size} rows of {train.name}; "
             'use fewer workers, or data.split = "shared"'
         )
-    layout = None if plugins.split(section.train) else _layout(section, train, test)
+    layout = None if user_code.split(section.train) else _layout(section, train, test)
     digest, scaling, features = _digest(train, layout), None, train.rows
     if layout:
         standardize = section.standardize
@@ -65,12 +65,14 @@ def load_private(section: DataSection, dtype: DType, shard: str | None) -> tuple
     path = shard or section.test
     source = _read(path, section, dtype, "train" if shard else "test") if path else None
     if source and source.columns and not section.columns:
-        names = ", ".join(f'"{name}"' for name in source.columns[:4]) + ", ..." * (len(source.columns) > 4)
+        names = ", ".join(f'"{name}"' for name in source.columns[:4]) + (
+            ", ..." if len(source.columns) > 4 else ""
+        )
         raise InputError(
             f"data.columns: declare them, so that all the workers agree on their order: [{names}]"
         )
     layout, scaling = None, _declared_scaling(section, width)
-    if width and not plugins.split(path):
+    if width and not user_code.split(path):
         layout = Layout(_shape(source, width), bool(section.zero_based), section.columns)
     own = _prepared(source, layout, classes, scaling, dtype, narrow=not shard) if source else None
     section = section.updated(
@@ -85,19 +87,23 @@ def load_private(section: DataSection, dtype: DType, shard: str | None) -> tuple
 
 
 def _read(path: str, section: DataSection, dtype: DType, role: str) -> Source:
-    if not plugins.split(path):
+    if not user_code.split(path):
         return formats.read(path, section, dtype, role)
     if section.standardize is True or section.declares_scaling:
         raise InputError("data.standardize: a Dataset is used as it is; scale its items there")
-    return code.read(path, regression=bool(section.regression))
+    return torch_dataset.read(path, regression=section.regression)
 
 
 def _digest(source: Source, layout: Layout | None) -> str:
     known = labels.labels_of(source)
     texts = known.dtype.kind != "f"
     digest = sha256(labels.encode(source, labels.classes_of(source)).data if texts else known.data)
-    for array in (source.rows if isinstance(source.rows, SparseRows) else [source.rows]) if layout else ():
-        digest.update(array.data)
+    rows = source.rows
+    if is_sparse(rows):
+        for array in (rows.indptr.astype(np.int64), rows.indices.astype(np.uint32), rows.data):
+            digest.update(array.data)
+    elif layout:
+        digest.update(rows.data)
     return digest.hexdigest()[:16]
 
 
@@ -107,7 +113,7 @@ def _shape(source: Source | None, width: int) -> tuple[int, ...]:
 
 
 def _layout(section: DataSection, train: Source, test: Source | None) -> Layout:
-    indexed = [s.rows.columns for s in (train, test) if s and not s.shape and isinstance(s.rows, SparseRows)]
+    indexed = [s.rows.indices for s in (train, test) if s and not s.shape and is_sparse(s.rows)]
     zero_based = (
         any((columns == 0).any() for columns in indexed) if section.zero_based is None else section.zero_based
     )

@@ -2,10 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from byzwire.common import plugins
-from byzwire.common.component import AnyCase, BadKeyError, FilePath, Section
+from byzwire.common.components import AnyCase, BadKeyError, FilePath, Section, setting, user_code
 from byzwire.common.data.source import MAX_FEATURES
 from byzwire.common.data.splits import SPLITS, Iid, Split
 
@@ -19,26 +18,28 @@ def _rank(label: Label) -> tuple[float, str]:
 
 
 class DataSection(Section):
-    train: FilePath | None = None
-    test: FilePath | None = None
-    holdout: float = Field(default=0.0, ge=0, lt=1)
-    standardize: Annotated[bool | Literal["auto"], AnyCase] = "auto"
-    split: Annotated[Split, SPLITS.validator] = Iid()
-    regression: bool | None = None
-    zero_based: bool | None = None
+    train: FilePath | None = setting(None, "A file, `builtin:digits` or a Dataset. None: private data.")
+    test: FilePath | None = setting(None, "A file or a Dataset to test on.")
+    holdout: float = setting(0.0, "Or else the share of the training rows to test on.", ge=0, lt=1)
+    standardize: Annotated[bool | Literal["auto"], AnyCase] = setting(
+        "auto", "Scale the features; `auto` does if they look unscaled."
+    )
+    split: Annotated[Split, SPLITS.validator] = setting(Iid(), "How the honest workers share the rows.")
+    regression: bool = setting(False, "Pass the labels on as numbers, to a model of your own.")
+    zero_based: bool | None = setting(None, "Whether LIBSVM indices count from 0; by the files.")
 
     # For tables.
-    label: str | int | None = None
-    ignore: list[str | int] | None = None
-    decimal: Literal[".", ","] | None = None
+    label: str | int | None = setting(None, "The label column: its name, or its number from 0.")
+    ignore: list[str | int] | None = setting(None, "Columns to leave out, such as an id.")
+    decimal: Literal[".", ","] | None = setting(None, "The decimal mark, where the file reads two ways.")
 
     # What shared data shows, and private data must declare.
-    features: int | None = Field(default=None, ge=1, le=MAX_FEATURES)
-    classes: list[float] | list[str] | int | None = None
-    columns: list[str] | None = None
-    rows: int | None = Field(default=None, ge=1)
-    center: float | list[float] | None = None
-    scale: float | list[float] | None = None
+    features: int | None = setting(None, "The number of features.", ge=1, le=MAX_FEATURES)
+    classes: list[float] | list[str] | int | None = setting(None, "The labels, or a count n for 0 to n - 1.")
+    columns: list[str] | None = setting(None, "A table's features, in order.")
+    rows: int | None = setting(None, "The rows that a typical worker holds.", ge=1)
+    center: float | list[float] | None = setting(None, "What is subtracted from each feature.")
+    scale: float | list[float] | None = setting(None, "What each is then divided by.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -49,7 +50,7 @@ class DataSection(Section):
             raise BadKeyError("classes", f"give from 2 to {MAX_CLASSES:,} classes, such as [0, 1]")
         if isinstance(self.classes, list) and len(set(self.classes)) != count:
             raise BadKeyError("classes", "a label appears twice")
-        if self.train and self.test and bool(plugins.split(self.train)) != bool(plugins.split(self.test)):
+        if self.train and self.test and bool(user_code.split(self.train)) != bool(user_code.split(self.test)):
             raise BadKeyError("test", "it and data.train must both be files, or both be Datasets")
         if self.regression and self.classes:
             raise BadKeyError("classes", "regression has no classes; remove one of the two")

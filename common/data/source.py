@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from byzwire.common.arrays import Array, DType, Indices
-from byzwire.common.data.features import Features, SparseRows, values_of
+from byzwire.common.data.features import Features, is_sparse, values_of
 from byzwire.common.errors import InputError
+from byzwire.common.numerics import Array, DType, Indices
 
 MAX_FEATURES = 100_000_000
 MAX_LINE_CHARS = 1 << 28
@@ -37,9 +37,9 @@ class Source:
         return InputError(f"{self.name}, {place}: {problem}")
 
     def fault_at_entry(self, entry: int, problem: str) -> InputError:
-        if not isinstance(self.rows, SparseRows):
+        if not is_sparse(self.rows):
             return self.fault(entry // self.rows.shape[1], problem)
-        return self.fault(int(np.searchsorted(self.rows.starts, entry, side="right")) - 1, problem)
+        return self.fault(int(np.searchsorted(self.rows.indptr, entry, side="right")) - 1, problem)
 
     def require_finite(self, dtype: DType) -> None:
         values, limit = values_of(self.rows).reshape(-1), np.finfo(dtype).max
@@ -49,9 +49,7 @@ class Source:
             and not (-limit <= values.min() and values.max() <= limit)
         ):
             entry = int((~(np.abs(values) <= limit)).argmax())
-            column = (
-                self.rows.columns[entry] if isinstance(self.rows, SparseRows) else entry % self.rows.shape[1]
-            )
+            column = self.rows.indices[entry] if is_sparse(self.rows) else entry % self.rows.shape[1]
             where = f"in column {self.columns[column]!r}" if self.columns else f"at index {column}"
             cause = (
                 f"too large for {dtype}"

@@ -4,12 +4,11 @@ from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
-from byzwire.common.arrays import Indices
-from byzwire.common.component import Component, Table
+from byzwire.common.components import Component, Registry, setting
 from byzwire.common.errors import InputError
-from byzwire.common.streams import permutation, uniform
+from byzwire.common.numerics import Indices
+from byzwire.common.numerics.draws import permutation, uniform
 
 
 class Split(Component):
@@ -61,7 +60,7 @@ class Dirichlet(Split):
     """Each class is dealt out in shares drawn from Dirichlet(alpha). Every worker gets at least two rows."""
 
     name: str = "dirichlet"
-    alpha: float = Field(default=0.5, ge=1e-6, le=1e9)
+    alpha: float = setting(0.5, "The smaller it is, the more uneven the shares.", ge=1e-6, le=1e9)
 
     def __call__(self, labels: Indices, workers: int, key: int) -> list[Indices]:
         from scipy.special import gammaincinv, softmax  # Slow to import.
@@ -84,4 +83,4 @@ class Dirichlet(Split):
         return [np.sort(part) for part in parts]
 
 
-SPLITS: Table[Split] = Table("split", Iid, Contiguous, Shared, ByLabel, Dirichlet)
+SPLITS: Registry[Split] = Registry("split", Iid, Contiguous, Shared, ByLabel, Dirichlet)

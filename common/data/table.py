@@ -10,14 +10,14 @@ from itertools import chain, islice
 
 import numpy as np
 
-from byzwire.common.arrays import Array, Floats
-from byzwire.common.component import choices
+from byzwire.common.components.section import choices
 from byzwire.common.data.cells import MISSING, BadCellError, Numbers, is_number
 from byzwire.common.data.labels import key_of
 from byzwire.common.data.section import DataSection
 from byzwire.common.data.source import Source, lines_of, opened
 from byzwire.common.errors import InputError
 from byzwire.common.memory import require_memory
+from byzwire.common.numerics import Array, Floats
 
 Record = tuple[int, list[str]]  # The number of its line, and its cells.
 Block = tuple[Sequence[int], Floats, Sequence[Iterable[str]]]  # Rows' lines, numbers and columns of text.

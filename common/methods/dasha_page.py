@@ -4,53 +4,64 @@ h tracks the local gradient with PAGE; g, which the server mirrors, chases h thr
 """
 
 import math
-from typing import Self
+from dataclasses import dataclass
+from typing import Self, cast
 
-import numpy as np
-from pydantic import Field
-
-from byzwire.common.component import settled
-from byzwire.common.methods.base import Broadcast, Context, WorkerHalf
-from byzwire.common.methods.variance_reduction import HEADS, CoinWorker, VarianceReduced
-from byzwire.common.models.base import Loss
-from byzwire.common.wire.message import Message
+from byzwire.common.components import derived
+from byzwire.common.compression.message import Message
+from byzwire.common.methods.algorithms import WorkerAlgorithm
+from byzwire.common.methods.downlinks import SendAggregate
+from byzwire.common.methods.estimators import HEADS, GradientChange
+from byzwire.common.methods.marina import VarianceReduced
+from byzwire.common.methods.parts import Feedback, Parts
+from byzwire.common.numerics import Floats
 
 
 class DashaPage(VarianceReduced):
     name: str = "byz-dasha-page"
-    momentum: float | None = Field(default=None, gt=0, le=1)
+    momentum: float = derived("How fast a row is drawn to its estimate; 1/(2 omega + 1).", gt=0, le=1)
 
-    def default_p(self, dim: int, sampled: float) -> float:
-        return sampled
+    def parts(self) -> Parts:
+        return Parts(Page(self.batch), Dasha(self.momentum), downlink=SendAggregate(self.p))
 
     def resolve(self, dim: int, rows: int) -> Self:
         method = super().resolve(dim, rows)
-        return method.updated(momentum=self.momentum or 1 / (2 * method.omega(dim) + 1))
+        return method.filled(p=min(1.0, method.batch / rows), momentum=1 / (2 * method.omega(dim) + 1))
 
     def step_share(self, dim: int, workers: int) -> float:
-        p, omega = settled(self.p), self.omega(dim)
+        p, omega = self.p, self.omega(dim)
         return 1 / (1 + math.sqrt((omega * (2 * omega + 1) + (1 - p) / p) / workers))
 
-    def worker(self, context: Context, loss: Loss, worker: int) -> WorkerHalf:
-        return DashaPageWorker(self, context, loss, worker)
+
+class Page(GradientChange):
+    """h is the full gradient on heads, and on tails moves by the change of a minibatch's."""
+
+    def restarts(self, phase: int) -> bool:
+        return False
+
+    def start(self, worker: WorkerAlgorithm) -> Floats:
+        worker.state.h = h = super().start(worker)
+        return h
+
+    def estimate(self, worker: WorkerAlgorithm) -> Floats:
+        if worker.phase == HEADS:
+            return self.start(worker)
+        worker.state.h = h = super().estimate(worker) + worker.state.h
+        return cast(Floats, h)
 
 
-class DashaPageWorker(CoinWorker):
-    STATE = (*CoinWorker.STATE, "h")
+@dataclass
+class Dasha(Feedback):
+    """It sends the change of the estimate h, less `momentum` times how far the row was from it."""
 
-    def __init__(self, method: DashaPage, context: Context, loss: Loss, worker: int) -> None:
-        super().__init__(method, context, loss, worker)
-        self.h = np.zeros_like(self.x)
-        self._momentum = settled(method.momentum)
+    needs_unbiased = True
 
-    def start(self, round: int) -> Message:
-        message = super().start(round)
-        self.h[:] = message.values
-        return message
+    momentum: float
 
-    def reply(self, broadcast: Broadcast) -> Message:
-        heads = broadcast.phase == HEADS
-        h = self.gradient(broadcast.round) if heads else self.h + self.difference(broadcast.round)
-        change = h - self.h - self._momentum * (self.g - self.h)
-        self.h = h
-        return self.context.uplink.estimate(change, self.worker, broadcast.round)
+    def start(self, worker: WorkerAlgorithm, row: Floats) -> None:
+        worker.state.h = row
+
+    def send(self, worker: WorkerAlgorithm) -> Message:
+        state, before = worker.state, worker.state.h
+        state.h = worker.estimate()
+        return worker.compress(state.h - before - self.momentum * (state.g - before))

@@ -1,66 +1,45 @@
 """DIANA (Mishchenko et al. 2019): compress the gradient's difference from a shift h that both ends learn."""
 
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from byzwire.common.arrays import Floats
-from byzwire.common.compressors.rand_k import RandK
-from byzwire.common.methods.base import AnyCompressor, Broadcast, Context, ServerHalf, WorkerHalf
-from byzwire.common.methods.stochastic import Stochastic, StochasticWorker
-from byzwire.common.models.base import Loss
-from byzwire.common.streams import Streams
-from byzwire.common.wire.message import Message
-
-
-def _learn(shift: Floats, message: Message, rate: float) -> None:
-    """The new shift lies between the old one and the new row, so it is finite too."""
-    step = message if message.overwrite else Message(rate * message.values, message.indices)
-    step.apply(shift)
+from byzwire.common.components import State, setting
+from byzwire.common.compression.base import BaseCompressor
+from byzwire.common.compression.message import Message
+from byzwire.common.methods.algorithms import WorkerAlgorithm
+from byzwire.common.methods.base import AnyCompressor, Stochastic
+from byzwire.common.methods.estimators import Minibatch
+from byzwire.common.methods.parts import Feedback, Parts
+from byzwire.common.wire.broadcasts import Broadcast
 
 
 class Diana(Stochastic):
-    NEEDS_UNBIASED = True
-    TABLES = 2
-
     name: str = "diana"
-    uplink: AnyCompressor = RandK()
+    uplink: AnyCompressor = setting("rand-k")
 
-    def server(self, context: Context, x: Floats, workers: int, secret: Streams) -> ServerHalf:
-        return DianaServer(self, context, x, workers)
-
-    def worker(self, context: Context, loss: Loss, worker: int) -> WorkerHalf:
-        return DianaWorker(self, context, loss, worker)
+    def parts(self) -> Parts:
+        return Parts(Minibatch(self.batch), Shifted(self.uplink))
 
 
-class DianaServer(ServerHalf):
-    STATE = (*ServerHalf.STATE, "shifts")
+@dataclass
+class Shifted(Feedback):
+    """The row is h + q, where q = Q(estimate - h). Then h moves by q/(1 + omega)."""
 
-    def __init__(self, method: Diana, context: Context, x: Floats, workers: int) -> None:
-        super().__init__(method, context, x, workers)
-        self.shifts = np.zeros(self.rows.shape, context.dtype)
-        self._rate = method.uplink.alpha(context.dim)
+    needs_unbiased = True
+    mirrored: ClassVar[Mapping[str, str]] = {"g": "rows", "h": "shifts"}
 
-    def receive(self, worker: int, message: Message, broadcast: Broadcast) -> None:
-        message.check(self.shifts[worker])
-        message.apply(self.rows[worker], self.shifts[worker])
-        _learn(self.shifts[worker], message, self._rate)
+    compressor: BaseCompressor
 
+    def send(self, worker: WorkerAlgorithm) -> Message:
+        return worker.compress(worker.estimate() - worker.state.h)
 
-class DianaWorker(StochasticWorker):
-    STATE = (*StochasticWorker.STATE, "h")
+    def base(self, mirror: State, broadcast: Broadcast) -> Any:
+        return mirror.h
 
-    def __init__(self, method: Diana, context: Context, loss: Loss, worker: int) -> None:
-        super().__init__(method, context, loss, worker)
-        self.h = np.zeros_like(self.x)
-        self._rate = method.uplink.alpha(context.dim)
-
-    def base(self, broadcast: Broadcast) -> Floats:
-        return self.h
-
-    def mirror(self, message: Message, broadcast: Broadcast) -> None:
-        super().mirror(message, broadcast)
-        _learn(self.h, message, self._rate)
-
-    def reply(self, broadcast: Broadcast) -> Message:
-        return self.context.uplink.estimate(
-            self.gradient(broadcast.round) - self.h, self.worker, broadcast.round
-        )
+    def apply(self, mirror: State, message: Message, broadcast: Broadcast) -> None:
+        """The new shift lies between the old one and the new row, so it is finite too."""
+        message.apply(mirror.g, mirror.h)
+        if not message.overwrite:
+            message = Message(self.compressor.alpha(mirror.h.size) * message.values, message.indices)
+        message.apply(mirror.h)

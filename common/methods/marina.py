@@ -5,54 +5,64 @@ to that worker's own row, and the original to the last aggregate.
 """
 
 import math
+from typing import Self
 
-from byzwire.common.arrays import Floats
-from byzwire.common.component import settled
-from byzwire.common.methods.base import Broadcast, Context, WorkerHalf
-from byzwire.common.methods.variance_reduction import HEADS, CoinWorker, VarianceReduced
-from byzwire.common.models.base import Loss
-from byzwire.common.wire.message import Message
+from byzwire.common.components import State, derived, setting
+from byzwire.common.methods.algorithms import WorkerAlgorithm
+from byzwire.common.methods.base import AnyCompressor, Method
+from byzwire.common.methods.downlinks import SendAggregate
+from byzwire.common.methods.estimators import GradientChange
+from byzwire.common.methods.feedback import Accumulate
+from byzwire.common.methods.parts import Parts
+from byzwire.common.numerics import Floats
+from byzwire.common.wire.broadcasts import Broadcast
+
+
+class VarianceReduced(Method):
+    uplink: AnyCompressor = setting("rand-k")
+    batch: int = derived("The rows in a minibatch; a hundredth of the smallest shard's.", ge=1)
+    p: float = derived(
+        "The chance of heads; `batch` over those rows, and in MARINA at most alpha.", gt=0, le=1
+    )
+
+    @property
+    def needs_rows(self) -> bool:
+        return not {"batch", "p"} <= self.model_fields_set
+
+    def resolve(self, dim: int, rows: int) -> Self:
+        return super().resolve(dim, rows).filled(batch=max(1, rows // 100))
 
 
 class Marina2(VarianceReduced):
     name: str = "byz-vr-marina-2"
 
-    def default_p(self, dim: int, sampled: float) -> float:
-        return min(self.uplink.alpha(dim), sampled)
+    def parts(self) -> Parts:
+        return Parts(GradientChange(self.batch), Accumulate(), downlink=SendAggregate(self.p))
+
+    def resolve(self, dim: int, rows: int) -> Self:
+        method = super().resolve(dim, rows)
+        return method.filled(p=min(method.uplink.alpha(dim), method.batch / rows))
 
     def step_share(self, dim: int, workers: int) -> float:
-        p = settled(self.p)
-        return 1 / (1 + math.sqrt((1 - p) / p * (1 + self.omega(dim)) / workers))
-
-    def wants_dense(self, broadcast: Broadcast) -> bool:
-        return broadcast.snapshot or broadcast.phase == HEADS
-
-    def worker(self, context: Context, loss: Loss, worker: int) -> WorkerHalf:
-        return Marina2Worker(self, context, loss, worker)
-
-
-class Marina2Worker(CoinWorker):
-    def reply(self, broadcast: Broadcast) -> Message:
-        if broadcast.phase == HEADS:
-            return self.start(broadcast.round)
-        return self.context.uplink.estimate(self.difference(broadcast.round), self.worker, broadcast.round)
+        return 1 / (1 + math.sqrt((1 - self.p) / self.p * (1 + self.omega(dim)) / workers))
 
 
 class Marina(Marina2):
     name: str = "byz-vr-marina"
 
+    def parts(self) -> Parts:
+        return Parts(LastStepChange(self.batch), AddToAggregate(), downlink=SendAggregate(self.p))
+
     def step_share(self, dim: int, workers: int) -> float:
         return super().step_share(dim, workers) / 2  # The rule's bias builds up between heads.
 
-    def base(self, row: Floats, broadcast: Broadcast) -> Floats:
-        return broadcast.message.values
 
-    def worker(self, context: Context, loss: Loss, worker: int) -> WorkerHalf:
-        return MarinaWorker(self, context, loss, worker)
-
-
-class MarinaWorker(Marina2Worker):
-    def follow(self, broadcast: Broadcast) -> None:
+class LastStepChange(GradientChange):
+    def before_move(self, worker: WorkerAlgorithm) -> None:
         # The aggregate stands for the gradient one step back, whether or not this worker answered there.
-        self.anchor[:] = self.x
-        super().follow(broadcast)
+        worker.state.anchor = worker.state.x.copy()
+
+
+class AddToAggregate(Accumulate):
+    def base(self, mirror: State, broadcast: Broadcast) -> Floats:
+        return broadcast.message.values

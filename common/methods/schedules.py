@@ -3,14 +3,12 @@
 import math
 from typing import Self
 
-from pydantic import Field
-
-from byzwire.common.component import Component, Table, settled
+from byzwire.common.components import Component, Registry, derived, setting
 
 
 class Schedule(Component):
     name: str = "constant"
-    warmup: int = Field(default=0, ge=0)
+    warmup: int = setting(0, "The rounds over which the step first rises evenly.", ge=0)
 
     def resolve(self, rounds: int) -> Self:
         """The same schedule, over `rounds` unless it has a span of its own."""
@@ -22,9 +20,9 @@ class Schedule(Component):
         return 0
 
     def __call__(self, round: int) -> float:
-        return (
-            (round + 1) / (self.warmup + 1) if round < self.warmup else self.after_warmup(round - self.warmup)
-        )
+        if round < self.warmup:
+            return (round + 1) / (self.warmup + 1)
+        return self.after_warmup(round - self.warmup)
 
     def after_warmup(self, round: int) -> float:
         return 1.0
@@ -34,18 +32,18 @@ class Linear(Schedule):
     """From 1 down to `final` at round `rounds`, where it stays."""
 
     name: str = "linear"
-    rounds: int | None = Field(default=None, ge=1, lt=2**63)
-    final: float = Field(default=0.01, ge=0, le=1)
+    rounds: int = derived("The round at which it reaches `final`; the run's last.", ge=1, lt=2**63)
+    final: float = setting(0.01, "The multiple at the end.", ge=0, le=1)
 
     def resolve(self, rounds: int) -> Self:
-        return self.updated(rounds=self.rounds or rounds)
+        return self.filled(rounds=rounds)
 
     @property
     def span(self) -> int:
-        return self.rounds or 0
+        return self.rounds
 
     def after_warmup(self, round: int) -> float:
-        done = min(1.0, round / max(1, settled(self.rounds) - self.warmup))
+        done = min(1.0, round / max(1, self.rounds - self.warmup))
         return self.final + (1 - self.final) * self.left(done)
 
     def left(self, done: float) -> float:
@@ -61,8 +59,8 @@ class Cosine(Linear):
 
 class Stepwise(Schedule):
     name: str = "step"
-    every: int = Field(ge=1)
-    factor: float = Field(default=0.1, gt=0, le=1)
+    every: int = setting(..., "The rounds between cuts.", ge=1)
+    factor: float = setting(0.1, "What each cut multiplies the step by.", gt=0, le=1)
 
     def after_warmup(self, round: int) -> float:
         return self.factor ** (round // self.every)
@@ -70,10 +68,10 @@ class Stepwise(Schedule):
 
 class InverseSqrt(Schedule):
     name: str = "inverse-sqrt"
-    every: int = Field(default=100, ge=1)
+    every: int = setting(100, "The round by which the step is 1/sqrt(2) of the first.", ge=1)
 
     def after_warmup(self, round: int) -> float:
         return 1 / math.sqrt(1 + round / self.every)
 
 
-SCHEDULES: Table[Schedule] = Table("schedule", Schedule, Linear, Cosine, Stepwise, InverseSqrt)
+SCHEDULES: Registry[Schedule] = Registry("schedule", Schedule, Linear, Cosine, Stepwise, InverseSqrt)

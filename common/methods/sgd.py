@@ -1,41 +1,34 @@
 """Robust SGD, with momentum on the workers. With the qsgd compressor it is QSGD."""
 
-from pydantic import Field
+from dataclasses import dataclass
 
-from byzwire.common.arrays import Floats
-from byzwire.common.methods.base import Broadcast, Context, ServerHalf, WorkerHalf
-from byzwire.common.methods.stochastic import Memoryless, MemorylessServer, MomentumWorker
-from byzwire.common.models.base import Loss
-from byzwire.common.streams import Purpose, Streams, normal
-from byzwire.common.wire.message import Message
+from byzwire.common.components import setting
+from byzwire.common.methods.algorithms import ServerAlgorithm
+from byzwire.common.methods.base import Stochastic
+from byzwire.common.methods.estimators import Momentum
+from byzwire.common.methods.feedback import NoFeedback
+from byzwire.common.methods.parts import Optimiser, Parts
+from byzwire.common.numerics import Floats
+from byzwire.common.numerics.draws import Purpose, normal
 
 
-class Sgd(Memoryless):
+class Sgd(Stochastic):
     name: str = "sgd"
-    momentum: float = Field(default=0.0, ge=0, lt=1)
-    noise: float = Field(default=0.0, ge=0)
+    momentum: float = setting(0.0, "The weight of the past in each worker's running mean.", ge=0, lt=1)
+    noise: float = setting(0.0, "The deviation of Gaussian noise on the aggregate.", ge=0)
 
-    def server(self, context: Context, x: Floats, workers: int, secret: Streams) -> ServerHalf:
-        return SgdServer(self, context, x, workers, secret)
-
-    def worker(self, context: Context, loss: Loss, worker: int) -> WorkerHalf:
-        return SgdWorker(self, context, loss, worker, self.momentum)
+    def parts(self) -> Parts:
+        return Parts(Momentum(self.batch, self.momentum), NoFeedback(), NoisyStep(self.noise))
 
 
-class SgdServer(MemorylessServer):
+@dataclass
+class NoisyStep(Optimiser):
     """Isotropic noise on the aggregate lets the model leave a saddle (Ge et al. 2015)."""
 
-    def __init__(self, method: Sgd, context: Context, x: Floats, workers: int, secret: Streams) -> None:
-        super().__init__(method, context, x, workers)
-        self._noise = method.noise
-        self._secret = secret
+    noise: float
 
-    def move(self, aggregate: Floats, round: int) -> None:
-        if self._noise:
-            aggregate += self._noise * normal(self._secret.key(Purpose.NOISE, 0, round), aggregate.size)
-        super().move(aggregate, round)
-
-
-class SgdWorker(MomentumWorker):
-    def reply(self, broadcast: Broadcast) -> Message:
-        return self.context.uplink.compress(self.gradient(broadcast.round), self.worker, broadcast.round)
+    def step(self, server: ServerAlgorithm, direction: Floats) -> None:
+        if self.noise:
+            noise = self.noise * normal(server.secret.key(Purpose.NOISE, 0, server.round), direction.size)
+            direction = (direction + noise).astype(direction.dtype)
+        super().step(server, direction)

@@ -5,20 +5,23 @@ stop, SFO+ spends rounds on probing for negative curvature: the workers are sent
 """
 
 import math
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
 
-from byzwire.common.arrays import Floats
-from byzwire.common.component import settled
-from byzwire.common.compressors.identity import Identity
-from byzwire.common.methods.base import AnyCompressor, Broadcast, Context, Method, ServerHalf, WorkerHalf
-from byzwire.common.methods.variance_reduction import HEADS, TAILS, DifferenceWorker
-from byzwire.common.models.base import Loss
-from byzwire.common.streams import Purpose, Streams, normal
-from byzwire.common.vector_math import squared_norm
-from byzwire.common.wire.message import Message
+from byzwire.common.components import derived, setting
+from byzwire.common.compression.message import Message
+from byzwire.common.methods.algorithms import ServerAlgorithm, WorkerAlgorithm
+from byzwire.common.methods.base import AnyCompressor, Method
+from byzwire.common.methods.estimators import HEADS, TAILS, GradientChange
+from byzwire.common.methods.feedback import Accumulate
+from byzwire.common.methods.parts import Downlink, Optimiser, Parts
+from byzwire.common.numerics import Floats
+from byzwire.common.numerics.draws import Purpose, normal
+from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.wire.broadcasts import Broadcast
 
 PROBE = 2
 _STEPS, _PROBES, _OVER = range(3)  # The places in the server's clock.
@@ -30,32 +33,32 @@ def _norm(vector: Floats) -> float:
 
 
 class Spider(Method):
-    NEEDS_UNBIASED = True
-    FOLLOWS_CURVATURE = False
-
     name: str = "spider"
-    uplink: AnyCompressor = Identity()
-    epsilon: float = Field(default=0.01, ge=1e-30, le=1e30)
-    period: int | None = Field(default=None, ge=1)
-    batch: int | None = Field(default=None, ge=1)
-    sigma: float | None = Field(
-        default=None, gt=0, le=1e30
-    )  # The online form: the deviation of a row's gradient.
-    large_batch: int | None = Field(default=None, ge=1)
-    escape: bool = False
-    probes: int = Field(default=200, ge=1)
+    uplink: AnyCompressor = setting("identity")
+    epsilon: float = setting(0.01, "It stops when the aggregate is within twice this.", ge=1e-30, le=1e30)
+    period: int = derived("Rounds between refreshes; the root of the rows, or online `large_batch`.", ge=1)
+    batch: int = derived("The rows of a difference; the root of the rows, or online 1.", ge=1)
+    sigma: float | None = setting(None, "One row's deviation, which selects the online form.", gt=0, le=1e30)
+    large_batch: int | None = setting(
+        None, "The rows of a refresh: all, or online 2 (sigma/epsilon)^2.", ge=1
+    )
+    escape: bool = setting(False, "SPIDER-SFO+: look for negative curvature before stopping.")
+    probes: int = setting(200, "The most rounds, all dense, that one such look takes.", ge=1)
+
+    def parts(self) -> Parts:
+        estimator = SpiderChange(self.batch, self.large_batch)
+        return Parts(estimator, Accumulate(), NormalisedStep(self), SendProbe(self.period))
 
     @property
     def needs_rows(self) -> bool:
-        return self.sigma is None and (self.batch is None or self.period is None)
+        return self.sigma is None and not {"batch", "period"} <= self.model_fields_set
 
     def resolve(self, dim: int, rows: int) -> Self:
-        method = super().resolve(dim, rows)
+        method, root = super().resolve(dim, rows), math.ceil(math.sqrt(rows))
         if self.sigma is None:
-            root = math.ceil(math.sqrt(rows))
-            return method.updated(period=self.period or root, batch=self.batch or root)
+            return method.filled(period=root, batch=root)
         large = self.large_batch or min(10**9, math.ceil(2 * (self.sigma / self.epsilon) ** 2))
-        return method.updated(period=self.period or large, batch=self.batch or 1, large_batch=large)
+        return method.filled(period=large, batch=1, large_batch=large)
 
     @property
     def reach(self) -> float:
@@ -63,84 +66,76 @@ class Spider(Method):
         return self.epsilon if self.sigma is None else self.epsilon**2 / (2 * self.sigma)
 
     def step_share(self, dim: int, workers: int) -> float:
-        return self.reach / math.sqrt(1 + self.omega(dim) * settled(self.period) / workers)
+        return self.reach / math.sqrt(1 + self.omega(dim) * self.period / workers)
 
-    def wants_dense(self, broadcast: Broadcast) -> bool:
-        return broadcast.snapshot or broadcast.phase != TAILS
-
-    def server(self, context: Context, x: Floats, workers: int, secret: Streams) -> ServerHalf:
-        return SpiderServer(self, context, x, workers, secret)
-
-    def worker(self, context: Context, loss: Loss, worker: int) -> WorkerHalf:
-        return SpiderWorker(self, context, loss, worker)
+    def step_gain(self, flattening: Callable[[], float]) -> float:
+        return 1.0
 
 
-class SpiderServer(ServerHalf):
-    STATE = (*ServerHalf.STATE, "y", "slope", "clock")
+@dataclass
+class SpiderChange(GradientChange):
+    large_batch: int | None
 
+    def refresh(self, worker: WorkerAlgorithm) -> Floats:
+        round = 0 if worker.phase == PROBE else worker.round  # Probes share one sample.
+        key = worker.context.streams.key(Purpose.MINIBATCH, worker.id, round)
+        return worker.loss.minibatch(worker.state.x, self.large_batch, key)
+
+
+@dataclass
+class SendProbe(Downlink):
+    period: int
+
+    def start(self, server: ServerAlgorithm) -> None:
+        server.state.clock = np.zeros(3, np.int64)
+
+    def point(self, server: ServerAlgorithm) -> Any:
+        return server.state.y if server.state.clock[_PROBES] else server.state.x
+
+    def broadcast(self, server: ServerAlgorithm) -> Broadcast:
+        clock = server.state.clock
+        phase = PROBE if clock[_PROBES] else TAILS if clock[_STEPS] % self.period else HEADS
+        return Broadcast(server.round, Message(self.point(server).copy(), overwrite=True), phase)
+
+
+@dataclass
+class NormalisedStep(Optimiser):
     method: Spider
 
-    def __init__(self, method: Spider, context: Context, x: Floats, workers: int, secret: Streams) -> None:
-        super().__init__(method, context, x, workers)
-        self.y, self.slope = np.zeros_like(x), np.zeros_like(x)  # The probe, and the gradient at x.
-        self.clock = np.zeros(3, np.int64)
-        self._secret = secret
-
-    def point(self) -> Floats:
-        return self.y if self.clock[_PROBES] else self.x
-
-    def broadcast(self, round: int) -> Broadcast:
-        refresh = self.clock[_STEPS] % settled(self.method.period) == 0
-        phase = PROBE if self.clock[_PROBES] else HEADS if refresh else TAILS
-        return Broadcast(round, Message(self.point().copy(), overwrite=True), phase)
-
-    def step(self, aggregate: Floats, round: int) -> None:
-        if self.clock[_PROBES]:
-            self._probe(aggregate, round)
-        elif (length := _norm(aggregate)) > 2 * self.method.epsilon:
-            super().step(aggregate / length, round)
-            self.clock[_STEPS] += 1
+    def step(self, server: ServerAlgorithm, direction: Floats) -> None:
+        state = server.state
+        if state.clock[_PROBES]:
+            self._probe(server, direction)
+        elif (length := _norm(direction)) > 2 * self.method.epsilon:
+            super().step(server, direction / length)
+            state.clock[_STEPS] += 1
         elif self.method.escape:
-            self.y[:], self.clock[_PROBES] = self.x, 1
+            state.y, state.clock[_PROBES] = state.x.copy(), 1
         else:
-            self.clock[_OVER] = 1
+            state.clock[_OVER] = 1
 
-    def _probe(self, gradient: Floats, round: int) -> None:
+    def _probe(self, server: ServerAlgorithm, gradient: Floats) -> None:
         """The first probe is at x itself. y then starts a step away, and descends on the curvature alone."""
-        radius, key = self.context.step, self._secret.key(Purpose.NOISE, 0, round)
-        if self.clock[_PROBES] == 1:
-            noise = normal(key, self.x.size)
-            self.slope[:], self.y[:] = gradient, self.x + radius / _norm(noise) * noise
-        else:
-            self.y -= radius / self.method.reach * (gradient - self.slope)
-        self.clock[_PROBES] += 1
-        offset = self.y - self.x
-        if (length := _norm(offset)) >= _GROWTH * radius:
-            self.x += (1 if key % 2 else -1) * max(length, math.sqrt(self.method.epsilon)) / length * offset
-            self.clock[:] = 0
-        elif self.clock[_PROBES] > self.method.probes:
-            self.clock[_OVER] = 1
-
-    @property
-    def finished(self) -> str | None:
-        found = (
-            "the gradient estimate is within 2 epsilon" + ", with no negative curvature" * self.method.escape
+        state, radius, key = (
+            server.state,
+            server.context.step,
+            server.secret.key(Purpose.NOISE, 0, server.round),
         )
-        return found if self.clock[_OVER] else None
+        if state.clock[_PROBES] == 1:
+            noise = normal(key, state.x.size)
+            state.slope, state.y[:] = gradient, state.x + radius / _norm(noise) * noise
+        else:
+            state.y -= radius / self.method.reach * (gradient - state.slope)
+        state.clock[_PROBES] += 1
+        offset = state.y - state.x
+        if (length := _norm(offset)) >= _GROWTH * radius:
+            state.x += (1 if key % 2 else -1) * max(length, math.sqrt(self.method.epsilon)) / length * offset
+            state.clock[:] = 0
+        elif state.clock[_PROBES] > self.method.probes:
+            state.clock[_OVER] = 1
 
-
-class SpiderWorker(DifferenceWorker):
-    method: Spider
-
-    def __init__(self, method: Spider, context: Context, loss: Loss, worker: int) -> None:
-        super().__init__(method, context, loss, worker, settled(method.batch))
-
-    def gradient(self, round: int) -> Floats:
-        return self.loss.minibatch(self.x, self.method.large_batch, self.key(round))
-
-    def reply(self, broadcast: Broadcast) -> Message:
-        if broadcast.phase == TAILS:
-            return self.context.uplink.estimate(
-                self.difference(broadcast.round), self.worker, broadcast.round
-            )
-        return self.start(0 if broadcast.phase == PROBE else broadcast.round)  # Probes share one sample.
+    def finished(self, server: ServerAlgorithm) -> str | None:
+        if not server.state.clock[_OVER]:
+            return None
+        curvature = ", with no negative curvature" if self.method.escape else ""
+        return f"the gradient estimate is within 2 epsilon{curvature}"

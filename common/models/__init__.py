@@ -1,11 +1,11 @@
 """Models. Each is a flat vector of parameters, and a loss over it for each worker."""
 
-from byzwire.common.component import Table
+from byzwire.common.components import Registry
 from byzwire.common.models.base import Model
 from byzwire.common.models.custom import NumpyModel, TorchModel
 from byzwire.common.models.linear import Linear, Logistic, Softmax
 from byzwire.common.models.quadratic import Quadratic
 
-MODELS: Table[Model] = Table(
+MODELS: Registry[Model] = Registry(
     "model", Linear, Logistic, Softmax, Quadratic, TorchModel, NumpyModel, default="linear"
 )

@@ -2,32 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
 
-from byzwire.common.arrays import Array, DType, Floats, Indices
-from byzwire.common.component import AnyCase, Component, FilePath
+from byzwire.common.components import AnyCase, Component, FilePath, setting
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.features import Features
 from byzwire.common.errors import InputError
 from byzwire.common.models.penalty import Penalty
 from byzwire.common.models.saved import SavedModel
-from byzwire.common.streams import subset
+from byzwire.common.numerics import Array, DType, Floats, Indices
+from byzwire.common.numerics.draws import subset
+from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.storage.results import Scores
 
 Regularizer = Annotated[Literal["nonconvex", "l2", "none"], AnyCase]
-
-
-@dataclass(frozen=True)
-class Scores:
-    """The true objective at a model. None: this process has no data to measure it on."""
-
-    loss: float | None = None
-    grad_norm_sq: float | None = None
-    train_accuracy: float | None = None
-    test_accuracy: float | None = None
 
 
 class Loss(ABC):
@@ -48,12 +38,13 @@ class Loss(ABC):
     @abstractmethod
     def value_on(self, x: Floats, places: Indices | None, key: int) -> float: ...
 
-    @abstractmethod
     def flipped(self) -> "Loss":
         """The same loss with class c relabelled as C - 1 - c."""
+        raise InputError("attack: label-flip needs data with classes")
 
-    def gradient(self, x: Floats, key: int = 0) -> Floats:
-        return self.minibatch(x, None, key)
+    def on_changed_data(self, change: Callable[[Features, Array], tuple[Features, Array]]) -> "Loss":
+        """The same loss on what `change` makes of a copy of its features and labels."""
+        raise InputError("attack: there are no rows of data to poison")
 
     def minibatch(self, x: Floats, batch: int | None, key: int) -> Floats:
         return self.gradient_on(x, self._draw(batch, key, 1), key)
@@ -79,9 +70,13 @@ class Loss(ABC):
 class Task(ABC):
     """A model on its data."""
 
-    dim: int
+    parameters: ParameterSpec
     least_batch = 1
     has_gradient = True
+
+    @property
+    def dim(self) -> int:
+        return self.parameters.size
 
     @abstractmethod
     def loss(self, worker: int | None) -> Loss:
@@ -104,7 +99,7 @@ class Task(ABC):
 
     def tensors(self, x: Floats) -> Mapping[str, Array]:
         """The arrays of the saved model."""
-        return {"weight": x}
+        return self.parameters.views(x)
 
     def load(self, x: Floats, saved: SavedModel) -> None:
         """Fill `x` from a saved model of the same shape."""
@@ -128,9 +123,9 @@ class Model(Component):
     SCALING_IN_METADATA: ClassVar[bool] = False
 
     kind: str
-    regularizer: Regularizer = "nonconvex"
-    strength: float = Field(default=0.001, ge=0)
-    init: float | FilePath | None = None
+    regularizer: Regularizer = setting("nonconvex", "Sums x^2/(1 + x^2), or x^2, into the loss.")
+    strength: float = setting(0.001, "Twice the weight of that sum.", ge=0)
+    init: float | FilePath | None = setting(None, "The first model: a constant, or a safetensors file.")
 
     @property
     def penalty(self) -> Penalty:

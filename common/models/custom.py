@@ -4,24 +4,21 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
-
-from byzwire.common import plugins
-from byzwire.common.arrays import DType
-from byzwire.common.component import FilePath, settled
+from byzwire.common.components import FilePath, setting, user_code
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Classifier, Model, Regularizer, Task
 from byzwire.common.models.objective import ObjectiveTask, SyntheticTask, classifier_of, require_complete
 from byzwire.common.models.saved import SavedModel
+from byzwire.common.numerics import DType
 
 if TYPE_CHECKING:
-    from byzwire.common.models.network import Network
+    from byzwire.common.models.torch_module import TorchModule
 
 
 class _UserModel(Model):
-    factory: FilePath
-    options: dict[str, Any] = Field(default_factory=dict)
+    factory: FilePath = setting(..., "The function or class that gives the model, as `file.py:name`.")
+    options: dict[str, Any] = setting({}, "Keywords for the factory, in lower case.")
     regularizer: Regularizer = "none"
 
     @property
@@ -29,11 +26,11 @@ class _UserModel(Model):
         return [self.factory]
 
     def builder(self) -> Callable[[], Any]:
-        factory = plugins.load(self.factory)
-        plugins.require_signature(self.factory, factory, "", self.options)
+        factory = user_code.load(self.factory)
+        user_code.require_signature(self.factory, factory, (), self.options)
 
         def build() -> Any:
-            with plugins.blaming(self.factory, InputError):
+            with user_code.blaming(self.factory, InputError):
                 return factory(**self.options)
 
         return build
@@ -61,32 +58,33 @@ class TorchModel(_UserModel):
     SCALING_IN_METADATA = True
 
     kind: str = "torch"
-    loss: FilePath | None = None
-    input_shape: list[int] | None = None
-    device: str = "cpu"
-    threads: int = Field(default=1, ge=1, le=1024)
+    loss: FilePath | None = setting(None, "`loss(outputs, targets)`; else cross-entropy or mean square.")
+    input_shape: list[int] | None = setting(None, "A row's shape; else the first that the module takes.")
+    device: str = setting("cpu", "Such as `cuda:0`. It may differ between machines.")
+    threads: int = setting(1, "Runs repeat bit for bit only with the same number.", ge=1, le=1024)
 
     @property
     def code(self) -> list[str]:
         return [self.factory, self.loss] if self.loss else [self.factory]
 
-    def _network(self, dtype: DType, key: int) -> "Network":
+    def _module(self, dtype: DType, key: int) -> "TorchModule":
         if not find_spec("torch"):
             raise InputError('model.kind: "torch" needs PyTorch; install byzwire with its extra, [torch]')
-        from byzwire.common.models.network import Network
+        from byzwire.common.models.torch_module import TorchModule
 
-        return Network(self.factory, self.builder(), self.loss, dtype, key, self.device, self.threads)
+        return TorchModule(self.factory, self.builder(), self.loss, dtype, key, self.device, self.threads)
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
-        network = self._network(dtype, key)
-        from byzwire.common.models.network_task import NetworkTask
+        assert data is not None
+        module = self._module(dtype, key)
+        from byzwire.common.models.torch_task import TorchTask
 
-        if isinstance(self.init, str) and network.has_fixed_tensors:  # The workers need those too.
-            network.load(SavedModel.read(self.init))
-        return NetworkTask(network, settled(data), self.penalty, self.input_shape)
+        if isinstance(self.init, str) and module.has_fixed_tensors:  # The workers need those too.
+            module.load(SavedModel.read(self.init))
+        return TorchTask(module, data, self.penalty, self.input_shape)
 
     def classifier(self, saved: SavedModel, dtype: DType) -> Classifier:
-        network = self._network(dtype, 0)
-        network.load(saved)
-        shape = network.fitting_shape(settled(saved.layout).shape, self.input_shape)
-        return lambda features: network.scores(features, shape, bool(saved.facts["classes"]))
+        module = self._module(dtype, 0)
+        module.load(saved)
+        shape = module.fitting_shape(saved.row_shape, self.input_shape)
+        return lambda features: module.scores(features, shape, bool(saved.facts["classes"]))

@@ -1,23 +1,23 @@
 """Logistic and softmax regression. The intercepts come last in x, and are not regularised."""
 
 import math
-from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
-from byzwire.common.arrays import Array, DType, Floats, Indices
-from byzwire.common.component import FilePath, settled
+from byzwire.common.components import FilePath, setting
 from byzwire.common.data.dataset import Dataset, Examples
-from byzwire.common.data.features import Features, as_matrix
+from byzwire.common.data.features import Features
 from byzwire.common.data.scaling import Scaling
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Classifier, Model, Task
 from byzwire.common.models.linear_kernels import mean_gradient
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.models.supervised import Measurement, SupervisedTask
-from byzwire.common.streams import subset, uniform
-from byzwire.common.vector_math import squared_norm
+from byzwire.common.numerics import DType, Floats, Indices
+from byzwire.common.numerics.draws import subset, uniform
+from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.numerics.vector_math import squared_norm
 
 _POWER_ITERATIONS = 20
 _CURVATURE_ROWS = 20_000
@@ -30,14 +30,14 @@ class Linear(Model):
 
     kind: str = "linear"
     init: float | FilePath = 0.0
-    intercept: bool = True
+    intercept: bool = setting(True, "Add intercepts, which are not regularised.")
 
     def resolve(self, data: Dataset | None) -> Model:
-        if not settled(data).classes:
+        if not (data and data.classes):
             raise InputError("data.regression: the linear models are classifiers; use a numpy or torch model")
         if self.kind != "linear":
             return self
-        kind = Logistic if len(settled(data).classes) == 2 else Softmax
+        kind = Logistic if len(data.classes) == 2 else Softmax
         return kind(**self.model_dump(exclude={"kind"}))
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
@@ -53,7 +53,7 @@ class Linear(Model):
         weight, bias = np.atleast_2d(saved.tensors["weight"]).astype(float), saved.tensors.get("bias", 0.0)
 
         def scores(features: Features) -> Floats:
-            found = as_matrix(features, weight.shape[1]) @ weight.T + bias
+            found = features @ weight.T + bias
             return np.hstack([np.zeros_like(found), found]) if len(weight) == 1 else np.asarray(found)
 
         return scores
@@ -78,7 +78,8 @@ class Logistic(Linear):
 
 class LinearTask(SupervisedTask):
     def __init__(self, model: Linear, data: Dataset, outputs: int, dtype: DType) -> None:
-        self.dim = outputs * (data.width + model.intercept)
+        shapes = {"weight": (outputs, data.width) if outputs > 1 else (data.width,)}
+        self.parameters = ParameterSpec(shapes | ({"bias": (outputs,)} if model.intercept else {}), dtype)
         super().__init__(data, model.penalty, outputs * data.width)
         self._outputs = outputs
         self._dtype = dtype
@@ -86,7 +87,7 @@ class LinearTask(SupervisedTask):
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
         gradient = np.empty(self.dim, self._dtype)
         loss, accuracy = mean_gradient(
-            examples.features, examples.labels, rows, x, self._outputs, self.data.width, scored, gradient
+            examples.for_kernels, examples.labels, rows, x, self._outputs, self.data.width, scored, gradient
         )
         return gradient, loss, accuracy
 
@@ -98,11 +99,11 @@ class LinearTask(SupervisedTask):
 
     def _scored(self, x: Floats, examples: Examples, rows: Indices) -> tuple[float, float]:
         return mean_gradient(
-            examples.features, examples.labels, rows, x, self._outputs, self.data.width, True, x[:0]
+            examples.for_kernels, examples.labels, rows, x, self._outputs, self.data.width, True, x[:0]
         )
 
     def _sample(self, most: int) -> tuple[Examples, Indices]:
-        train = settled(self.data.train)
+        train = self.own_examples(None)
         return train, train.rows[subset(0, train.rows.size, min(train.rows.size, most))]
 
     def smoothness(self) -> float:
@@ -135,14 +136,9 @@ class LinearTask(SupervisedTask):
             if not 0 < largest < np.finfo(self._dtype).max:
                 break
             direction /= largest
-            mean_gradient(train.features, no_labels, rows, direction, 1, self.data.width, False, direction)
+            mean_gradient(train.for_kernels, no_labels, rows, direction, 1, self.data.width, False, direction)
             largest = math.sqrt(squared_norm(direction))
         return largest * (0.25 if self._outputs == 1 else 0.5)
-
-    def tensors(self, x: Floats) -> Mapping[str, Array]:
-        weight, bias = x[: self.penalised], x[self.penalised :]
-        weight = weight if self._outputs == 1 else weight.reshape(self._outputs, -1)
-        return {"weight": weight, "bias": bias} if bias.size else {"weight": weight}
 
     def load(self, x: Floats, saved: SavedModel) -> None:
         """Keep the saved model's predictions, though this run may scale the features otherwise."""

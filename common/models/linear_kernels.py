@@ -10,9 +10,8 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from byzwire.common.arrays import Floats, Indices
 from byzwire.common.data.features import Features
-from byzwire.common.jit import kernel, long_kernel
+from byzwire.common.numerics import Floats, Indices, kernel, long_kernel
 
 _VECTORISE = {"fastmath": {"reassoc", "contract", "nsz"}, "forceinline": True}
 
@@ -36,9 +35,9 @@ def _choose_dot(features: Any, row: Any, weights: Any, offset: Any) -> Any:
         return total
 
     def sparse(features: Any, row: Any, weights: Any, offset: Any) -> Any:
-        total = weights.dtype.type(0)
-        for j in range(np.uint64(features.starts[row]), np.uint64(features.starts[row + 1])):
-            total += features.values[j] * weights[np.uint64(offset + features.columns[j])]
+        (starts, columns, values), total = features, weights.dtype.type(0)
+        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += values[j] * weights[np.uint64(offset + columns[j])]
         return total
 
     return dense if isinstance(features, types.Array) else sparse
@@ -51,8 +50,9 @@ def _choose_add_row(features: Any, row: Any, factor: Any, total: Any, offset: An
             total[np.uint64(offset + j)] += factor * features[row, j]
 
     def sparse(features: Any, row: Any, factor: Any, total: Any, offset: Any) -> Any:
-        for j in range(np.uint64(features.starts[row]), np.uint64(features.starts[row + 1])):
-            total[np.uint64(offset + features.columns[j])] += factor * features.values[j]
+        starts, columns, values = features
+        for j in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total[np.uint64(offset + columns[j])] += factor * values[j]
 
     return dense if isinstance(features, types.Array) else sparse
 

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from byzwire.common import plugins
-from byzwire.common.arrays import Array, DType, Floats, Indices
-from byzwire.common.component import settled
+from byzwire.common.components import user_code
 from byzwire.common.data.dataset import Dataset, Examples
-from byzwire.common.data.features import as_matrix, take
 from byzwire.common.errors import InputError
-from byzwire.common.models.base import Classifier, Loss, Scores, Task
+from byzwire.common.models.base import Classifier, Loss, Task
 from byzwire.common.models.penalty import Penalty
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.models.supervised import Measurement, RandomLoss, SupervisedTask
-from byzwire.common.streams import generator
-from byzwire.common.vector_math import squared_norm
+from byzwire.common.numerics import Array, DType, Floats, Indices
+from byzwire.common.numerics.draws import generator
+from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.storage.results import Scores
 
 
 @dataclass
@@ -42,41 +42,45 @@ class Batch:
 def require_complete(name: str, objective: Any) -> Any:
     dim = getattr(objective, "dim", None)
     if not (isinstance(dim, int | np.integer) and dim > 0 and hasattr(objective, "loss")):
-        raise InputError(f"{plugins.short(name)} must give an object with a whole `dim`, and a method `loss`")
+        raise InputError(
+            f"{user_code.short(name)} must give an object with a whole `dim`, and a method `loss`"
+        )
     return objective
 
 
 def classifier_of(name: str, objective: Any, saved: SavedModel) -> Classifier:
     if not hasattr(objective, "predict"):
-        raise InputError(f"{plugins.short(name)} has no predict(x, features)")
+        raise InputError(f"{user_code.short(name)} has no predict(x, features)")
 
     def scores(features: Any) -> Floats:
-        matrix = as_matrix(features, settled(saved.layout).width)
-        with plugins.blaming(name):
-            return np.asarray(objective.predict(saved.tensors["weight"], matrix)).reshape(matrix.shape[0], -1)
+        with user_code.blaming(name):
+            found = objective.predict(saved.tensors["weight"], features)
+            return np.asarray(found).reshape(features.shape[0], -1)
 
     return scores
 
 
 class _UserTask(Task):
     def __init__(self, name: str, objective: Any, dtype: DType, key: int) -> None:
-        self.dim = int(objective.dim)
+        self.parameters = ParameterSpec({"weight": (int(objective.dim),)}, dtype)
         self.has_gradient = hasattr(objective, "gradient")
         self._name, self._objective, self._dtype, self._key = name, objective, dtype, key
 
     def start(self, x: Floats) -> None:
         if hasattr(self._objective, "initial"):
-            with plugins.blaming(self._name, InputError):
-                x[:] = plugins.as_vector(self._objective.initial(generator(self._key)), self.dim, self._dtype)
+            with user_code.blaming(self._name, InputError):
+                x[:] = user_code.as_vector(
+                    self._objective.initial(generator(self._key)), self.dim, self._dtype
+                )
 
     def gradient_of(self, x: Floats, batch: Batch) -> Floats:
         if not self.has_gradient:  # Then only an evaluation asks, and reports no norm.
             return np.zeros_like(x)
-        with plugins.blaming(self._name):
-            return plugins.as_vector(self._objective.gradient(x.copy(), batch), self.dim, self._dtype)
+        with user_code.blaming(self._name):
+            return user_code.as_vector(self._objective.gradient(x.copy(), batch), self.dim, self._dtype)
 
     def loss_of(self, x: Floats, batch: Batch) -> float:
-        with plugins.blaming(self._name):
+        with user_code.blaming(self._name):
             return float(self._objective.loss(x.copy(), batch))
 
 
@@ -88,8 +92,7 @@ class ObjectiveTask(_UserTask, SupervisedTask):
         SupervisedTask.__init__(self, data, penalty, self.dim)
 
     def _batch(self, examples: Examples, rows: Indices, key: int, exact: bool) -> Batch:
-        features = as_matrix(take(examples.features, rows), self.data.width)
-        return Batch(features, examples.labels[rows], exact=exact, key=key)
+        return Batch(examples.features[rows], examples.labels[rows], exact=exact, key=key)
 
     def value(self, x: Floats, examples: Examples, rows: Indices, key: int) -> float:
         return self.loss_of(x, self._batch(examples, rows, key, False))
@@ -97,7 +100,7 @@ class ObjectiveTask(_UserTask, SupervisedTask):
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
         batch, accuracy = self._batch(examples, rows, key, scored), None
         if scored and self.data.classes and hasattr(self._objective, "predict"):
-            with plugins.blaming(self._name):
+            with user_code.blaming(self._name):
                 predicted = np.argmax(self._objective.predict(x.copy(), batch.features), axis=1)
             accuracy = float((predicted == batch.labels).mean())
         return self.gradient_of(x, batch), self.loss_of(x, batch) if scored else 0.0, accuracy
@@ -134,6 +137,3 @@ class SyntheticLoss(Loss):
 
     def value_on(self, x: Floats, places: Indices | None, key: int) -> float:
         return self._task.loss_of(x, Batch(worker=self._worker, key=key)) + self._task.penalty.value(x)
-
-    def flipped(self) -> Loss:
-        raise InputError("attack: label-flip needs data with classes")

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from byzwire.common.arrays import Floats
-from byzwire.common.jit import kernel, reduction
+from byzwire.common.numerics import Floats, kernel, reduction
 
 
 @kernel

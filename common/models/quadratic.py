@@ -7,15 +7,15 @@ spaced evenly within `spread` of 1, so the minimum of the unregularised mean is 
 from functools import cached_property
 
 import numpy as np
-from pydantic import Field
 
-from byzwire.common.arrays import DType, Floats, Indices
-from byzwire.common.component import FilePath
+from byzwire.common.components import FilePath, setting
 from byzwire.common.data.dataset import Dataset
-from byzwire.common.jit import kernel, reduction
-from byzwire.common.models.base import Loss, Model, Regularizer, Scores, Task
-from byzwire.common.streams import uniform
-from byzwire.common.vector_math import squared_norm
+from byzwire.common.models.base import Loss, Model, Regularizer, Task
+from byzwire.common.numerics import DType, Floats, Indices, kernel, reduction
+from byzwire.common.numerics.draws import uniform
+from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.storage.results import Scores
 
 
 @kernel
@@ -38,8 +38,8 @@ class Quadratic(Model):
 
     kind: str = "quadratic"
     init: float | FilePath = 0.0
-    dim: int = Field(ge=1)
-    spread: float = Field(default=0.1, ge=0, le=1e6)
+    dim: int = setting(..., "The number of parameters.", ge=1)
+    spread: float = setting(0.1, "How far the workers' minima lie apart.", ge=0, le=1e6)
     regularizer: Regularizer = "none"
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
@@ -48,7 +48,7 @@ class Quadratic(Model):
 
 class QuadraticTask(Task):
     def __init__(self, model: Quadratic, dtype: DType, honest: int, key: int) -> None:
-        self.dim = model.dim
+        self.parameters = ParameterSpec({"weight": (model.dim,)}, dtype)
         self._penalty = model.penalty
         self._targets = 1 + model.spread * (2 * np.arange(honest) + 1 - honest) / honest
         self._dtype = dtype

@@ -9,13 +9,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from byzwire.common.arrays import Array, Floats
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.layout import Layout
 from byzwire.common.data.scaling import Scaling
 from byzwire.common.errors import InputError
-
-FORMAT = 1
+from byzwire.common.numerics import Array, Floats
+from byzwire.common.storage import versions
 
 
 def _brief(values: Floats) -> Any:
@@ -26,7 +25,7 @@ def serialise(
     kind: str, tensors: Mapping[str, Array], data: Dataset | None, scaling_in_metadata: bool
 ) -> bytes:
     """With one key of metadata, since safetensors writes several in no fixed order."""
-    facts: dict[str, Any] = {"format": FORMAT, "kind": kind}
+    facts: dict[str, Any] = {"format": versions.MODEL, "kind": kind}
     if data:
         facts["classes"] = data.classes
     if data and data.layout:
@@ -55,8 +54,7 @@ class SavedModel:
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (OSError, SafetensorError, TypeError, ValueError) as error:
             raise InputError(f"{path} is not a saved model: {error}") from None
-        if facts.get("format", FORMAT) > FORMAT:
-            raise InputError(f"{path} was written by a newer byzwire; upgrade to use it")
+        versions.require_known(path, facts.get("format", 0), versions.MODEL)
         return cls(path, tensors, facts)
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> Array:
@@ -66,12 +64,15 @@ class SavedModel:
         return self.tensors[name]
 
     @property
+    def row_shape(self) -> tuple[int, ...]:
+        return tuple(self.facts.get("shape") or self.tensors["weight"].shape[-1:])
+
+    @property
     def layout(self) -> Layout | None:
         """None if the model did not train on a file."""
         if "zero_based" not in self.facts:
             return None
-        shape = self.facts.get("shape") or self.tensors["weight"].shape[-1:]
-        return Layout(tuple(shape), self.facts["zero_based"], self.facts.get("columns"))
+        return Layout(self.row_shape, self.facts["zero_based"], self.facts.get("columns"))
 
     @property
     def scaling(self) -> Scaling | None:

@@ -1,19 +1,23 @@
 """What the models that learn from rows of data share: each worker's loss, and the true objective."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from byzwire.common.arrays import Floats, Indices
-from byzwire.common.component import settled
+from byzwire.common.data.binary import from_arrays
 from byzwire.common.data.dataset import Dataset, Examples
-from byzwire.common.errors import InputError
-from byzwire.common.models.base import Loss, Scores, Task
+from byzwire.common.data.features import Features
+from byzwire.common.data.labels import encode, labels_of
+from byzwire.common.data.scaling import finished
+from byzwire.common.models.base import Loss, Task
 from byzwire.common.models.penalty import Penalty
-from byzwire.common.vector_math import squared_norm
+from byzwire.common.numerics import Array, Floats, Indices
+from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.storage.results import Scores
 
 Measurement = tuple[Floats, float, float | None]  # The gradient, the loss and the accuracy.
 
@@ -36,7 +40,22 @@ class SupervisedLoss(Loss):
 
     def flipped(self) -> Loss:
         """Only attackers flip, and they hold all the rows."""
-        return type(self)(self._task, self._task.flipped_train)
+        return (
+            type(self)(self._task, self._task.flipped_train) if self._task.data.classes else super().flipped()
+        )
+
+    def on_changed_data(self, change: Callable[[Features, Array], tuple[Features, Array]]) -> Loss:
+        own, data, dtype = self._examples, self._task.data, self._task.parameters.dtype
+        if not data.layout:
+            return super().on_changed_data(change)
+        features, labels = change(own.features[own.rows], own.labels[own.rows])
+        changed = from_arrays("the poisoned data", features, np.asarray(labels))
+        changed.require_finite(dtype)
+        features = finished(data.layout.features(changed, None), None, dtype, "")
+        labels = (
+            encode(changed, [*range(len(data.classes))]) if data.classes else labels_of(changed).astype(dtype)
+        )
+        return type(self)(self._task, Examples(features, labels, np.arange(labels.size)))
 
 
 class RandomLoss(SupervisedLoss):
@@ -65,16 +84,15 @@ class SupervisedTask(Task):
         return self.measure(x, examples, examples.rows, 0, True)[1:]
 
     def own_examples(self, worker: int | None) -> Examples:
-        return settled(self.data.train if worker is None or self.data.private else self.data.shards[worker])
+        assert self.data.train, "the server of private data has no rows to train on"
+        return self.data.train if worker is None or self.data.private else self.data.shards[worker]
 
     def loss(self, worker: int | None) -> Loss:
         return self.LOSS(self, self.own_examples(worker))
 
     @cached_property
     def flipped_train(self) -> Examples:
-        if not self.data.classes:
-            raise InputError("attack: label-flip needs data with classes")
-        train = settled(self.data.train)
+        train = self.own_examples(None)
         return replace(train, labels=len(self.data.classes) - 1 - train.labels)
 
     def gradient(self, x: Floats, examples: Examples, rows: Indices, key: int) -> Floats:
@@ -84,7 +102,7 @@ class SupervisedTask(Task):
 
     def whole_gradient(self, x: Floats, examples: Examples, key: int) -> Floats:
         """Attackers, and workers on a shared split, hold the same rows, and in one process share this."""
-        if self.LOSS.RANDOM or examples.rows is not settled(self.data.train).rows or self.data.private:
+        if self.LOSS.RANDOM or examples.rows is not self.own_examples(None).rows or self.data.private:
             return self.gradient(x, examples, examples.rows, key)
         known = self._latest.get(id(examples))
         if not known or not np.array_equal(known[0], x):

@@ -1,1 +1,1 @@
-"""Vectors as they travel: messages, their bytes, their frames, and the gRPC options."""
+"""Vectors as they travel: frames, their pacing, and the gRPC and Prometheus endpoints."""

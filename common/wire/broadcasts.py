@@ -1,59 +1,70 @@
-"""A Broadcast as frames, and back."""
+"""What the server sends in a round, as frames, and back."""
 
-from byzwire.common.arrays import Buffer
+from dataclasses import dataclass
+
+from byzwire.common.compression.codec import Codec
+from byzwire.common.compression.message import Message, read_values
 from byzwire.common.errors import ProtocolError
-from byzwire.common.methods.base import Broadcast, Context
+from byzwire.common.numerics import Buffer
 from byzwire.common.wire import frames
-from byzwire.common.wire.message import Message, read_values
 from byzwire.proto import byzwire_pb2 as pb
 
 
-def encode(broadcast: Broadcast, context: Context) -> list[bytes]:
-    message = broadcast.message
-    down = pb.Down(
-        broadcast={
-            "round": broadcast.round,
-            "encoding": message.encoding,
-            "overwrite": message.overwrite,
-            "snapshot": broadcast.snapshot,
-            "phase": broadcast.phase,
-            "checkpoint": broadcast.checkpoint,
-        }
-    )
-    return frames.split(down, down.broadcast, context.downlink.encode(message))
+@dataclass(slots=True)
+class Broadcast:
+    round: int
+    message: Message
+    phase: int = 0  # The method's own word on what to do this round, such as the side of its coin.
+    snapshot: bool = False  # The message is the point to start from.
+    checkpoint: int = 0  # If not zero, the stamp under which whoever answers saves its state.
 
 
-def longest(context: Context) -> int:
-    return max(context.downlink.longest, context.dim * context.dtype.itemsize)
+class BroadcastCodec:
+    """`dim` is the length of a snapshot."""
+
+    def __init__(self, downlink: Codec, dim: int) -> None:
+        self._downlink, self._dim = downlink, dim
+        self.longest = max(downlink.longest, dim * downlink.dtype.itemsize)
+
+    def encode(self, broadcast: Broadcast) -> list[bytes]:
+        down, message = pb.Down(), broadcast.message
+        head = down.broadcast
+        head.round, head.phase, head.snapshot = broadcast.round, broadcast.phase, broadcast.snapshot
+        head.encoding, head.overwrite, head.checkpoint = (
+            message.encoding,
+            message.overwrite,
+            broadcast.checkpoint,
+        )
+        return frames.split(down, head, self._downlink.encode(message))
+
+    def decode(self, head: pb.Broadcast, data: Buffer) -> Broadcast:
+        if head.snapshot:
+            message = Message(read_values(data, self._dim, self._downlink.dtype), overwrite=True)
+        else:
+            message = self._downlink.decode(head, data, 0, dense=head.encoding == pb.DENSE)
+        return Broadcast(head.round, message, head.phase, head.snapshot, head.checkpoint)
 
 
 class Inbox:
     """Turns the frames of one stream into whole broadcasts and the server's other messages."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, codec: BroadcastCodec) -> None:
+        self._codec = codec
         self._assembly: frames.Assembly[pb.Broadcast] | None = None
 
     def feed(self, frame: bytes) -> Broadcast | pb.Down | None:
         """A Welcome or a Stop may come between the chunks of a broadcast."""
-        data: Buffer | None
-        if self._assembly and frames.is_chunk(frame):
-            head, data = self._assembly.head, self._assembly.add(frame)
-            if data is None:
+        if (assembly := self._assembly) and frames.is_chunk(frame):
+            if (data := assembly.add(frame)) is None:
                 return None
             self._assembly = None
-        elif (down := frames.parse(pb.Down, frame)).HasField("broadcast"):
-            head = down.broadcast
-            if head.remaining:
-                self._assembly = frames.Assembly(head, longest(self._context))
-                return None
-            data = head.data
-        elif down.HasField("chunk"):
+            return self._codec.decode(assembly.head, data)
+        down = frames.parse(pb.Down, frame)
+        if down.HasField("chunk"):
             raise ProtocolError("a chunk of no broadcast")
-        else:
+        if not down.HasField("broadcast"):
             return down
-        if head.snapshot:
-            message = Message(read_values(data, self._context.dim, self._context.dtype), overwrite=True)
-        else:
-            message = self._context.downlink.decode(head, data, 0, dense=head.encoding == pb.DENSE)
-        return Broadcast(head.round, message, head.phase, head.snapshot, head.checkpoint)
+        if not down.broadcast.remaining:
+            return self._codec.decode(down.broadcast, down.broadcast.data)
+        self._assembly = frames.Assembly(down.broadcast, self._codec.longest)
+        return None

@@ -6,7 +6,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import grpc
 
-from byzwire.common.wire.transport import Options
+from byzwire.common.wire.grpc_options import Options
 
 
 def proxy_for(address: str) -> str | None:

@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from byzwire.common.arrays import Buffer
 from byzwire.common.errors import ProtocolError
+from byzwire.common.numerics import Buffer
 from byzwire.proto.byzwire_pb2 import Broadcast, Down, Reply, Up
 
 VERSION = 2

@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from byzwire.common.errors import RunError
-from byzwire.common.wire import transport
+from byzwire.common.wire import grpc_options
 from byzwire.common.wire.channel import channel_to
 
 _SERVICE = "grpc.health.v1.Health"
@@ -28,7 +28,7 @@ def handler(serving: Callable[[], bool]) -> grpc.GenericRpcHandler:
 def require_serving(address: str, certificate: bytes | None) -> None:
     async def ask() -> Any:
         async with channel_to(
-            address, certificate, transport.worker_options(transport.Timing(), 0)
+            address, certificate, grpc_options.worker_options(grpc_options.Timing(), 0)
         ) as channel:
             check: Any = channel.unary_unary(f"/{_SERVICE}/Check")
             return await check(HealthCheckRequest().SerializeToString(), timeout=_SECONDS)

@@ -6,10 +6,10 @@ import pytest
 from scipy import optimize, stats
 
 from byzwire import InputError, aggregate
-from byzwire.common import cores
-from byzwire.common.aggregation import LINKS
+from byzwire.common.aggregation import AGGREGATORS
 from byzwire.common.aggregation.chain import Chain
-from byzwire.common.settings.schema import DEFAULT_CHAIN
+from byzwire.common.config.schema import DEFAULT_CHAIN
+from byzwire.common.numerics import cores
 from support import twins
 from support.experiments import quadratic
 from support.rig import rig_of
@@ -102,7 +102,7 @@ def test_and_break_ties_alike(chain):
 
 @pytest.mark.parametrize(("n", "f"), [(16, 3), (26, 5), (64, 3), (64, 15)])
 @pytest.mark.parametrize(
-    "rule", [name for name, link in LINKS.members.items() if getattr(link, "ROBUST", False)]
+    "rule", [name for name, link in AGGREGATORS.members.items() if getattr(link, "ROBUST", False)]
 )
 def test_every_robust_rule_stays_near_the_honest_rows(rule, n, f):
     honest = 5 + table("plain", n - f, 50, np.float32)
@@ -127,7 +127,7 @@ def test_centered_clipping_starts_each_round_from_the_last():
         rig.play()
         centre = rig.rounds.state()["aggregate"].copy()
         rig.play()
-        expected = twins.centered_clipping(rig.rounds.half.rows, centre)
+        expected = twins.centered_clipping(rig.rounds.algorithm.state.rows, centre)
         np.testing.assert_allclose(rig.rounds.state()["aggregate"], expected)
 
 
@@ -232,7 +232,7 @@ def test_no_temporary_is_the_size_of_the_table():
 
 @pytest.mark.parametrize("names", ROBUST)
 def test_only_those_absent_for_an_illegal_message_count_as_faulty(names):
-    chain = Chain([LINKS.parse(name) for name in names.split()])
+    chain = Chain([AGGREGATORS.parse(name) for name in names.split()])
     for tolerate in range(1, 6):
         workers = chain.least_rows(tolerate)
         for absent in range(1, tolerate + 1):
@@ -242,15 +242,15 @@ def test_only_those_absent_for_an_illegal_message_count_as_faulty(names):
 
 
 def test_the_quorum_is_what_the_chain_needs_for_the_full_tolerance():
-    chain = Chain([LINKS.parse("median")])
+    chain = Chain([AGGREGATORS.parse("median")])
     assert [chain.faulty_among(present, 16, 3) for present in (13, 7, 6)] == [3, 3, None]
 
 
 def test_a_users_rule_is_never_given_a_majority_of_attackers(tmp_path):
     (tmp_path / "rule.py").write_text("def first(rows, f): return rows[0]")
-    assert Chain([LINKS.parse(f"{tmp_path}/rule.py:first")]).faulty_among(6, 16, 3) is None
+    assert Chain([AGGREGATORS.parse(f"{tmp_path}/rule.py:first")]).faulty_among(6, 16, 3) is None
 
 
 def test_the_default_tolerance_is_at_least_one_from_three_workers_on():
-    chain = Chain([LINKS.parse(name) for name in DEFAULT_CHAIN])
+    chain = Chain([AGGREGATORS.parse(name) for name in DEFAULT_CHAIN])
     assert [chain.default_tolerance(n) for n in (1, 2, 3, 4, 5, 8, 9, 16)] == [0, 0, 1, 1, 1, 1, 2, 3]

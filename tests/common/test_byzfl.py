@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from byzwire import aggregate
-from byzwire.common.settings.files import load
+from byzwire.runtime.settings import load
 from byzwire.worker.attacks import ATTACKS
-from byzwire.worker.intel import Intel
+from byzwire.worker.attacks.honest_view import HonestView
 from support import twins
 from support.experiments import quadratic
 
@@ -81,8 +81,8 @@ def test_the_spectral_rules_agree_where_one_power_iteration_is_exact(name, their
 
 def goal(attack, honest):
     defense = {"tolerate": F, "chain": "multi-krum"}
-    settings = load(quadratic(30, workers=len(honest) + F, defense=defense), ATTACKS)
-    return ATTACKS.parse(attack).goal(Intel([SimpleNamespace(g=row) for row in honest]), settings, 0)
+    settings = load(quadratic(30, workers=len(honest) + F, defense=defense))
+    return ATTACKS.parse(attack).goal(HonestView([SimpleNamespace(g=row) for row in honest]), settings, 0)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from byzwire.common.checkpoints import CheckpointStore
+from byzwire.common.storage.checkpoints import CheckpointStore
 
 
 def arrays(value):

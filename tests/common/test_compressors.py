@@ -2,15 +2,13 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from hypothesis.extra.numpy import arrays
 
-from byzwire.common.compressors import COMPRESSORS
-from byzwire.common.compressors.top_k import largest
+from byzwire.common.compression import COMPRESSORS, rice
+from byzwire.common.compression.top_k import largest
 from byzwire.common.errors import ProtocolError
-from byzwire.common.streams import Purpose, Streams
-from byzwire.common.wire import rice
+from byzwire.common.numerics.draws import Purpose, Streams
 from support import twins
 
 DTYPES = st.sampled_from([np.float32, np.float64])
@@ -82,15 +80,17 @@ def test_top_k_is_exact_however_the_sample_misleads(vector, dtype):
 def test_decoding_gives_back_the_same_bits(name, vector, data):
     q = compressor(name, data.draw(st.integers(1, vector.size)))
     sent = q.contract(vector, KEYS[0])
-    encoded = q.encode(sent, vector.size)
+    encoded = q.to_bytes(sent, vector.size)
     assert len(encoded) <= q.longest(vector.size, vector.dtype)
-    received = q.decode(encoded, vector.size, vector.dtype, KEYS[0])
+    received = q.from_bytes(encoded, vector.size, vector.dtype, KEYS[0])
     assert dense(received, vector).tobytes() == dense(sent, vector).tobytes()
-    negated = q.decode(q.encode(sent.carrying(-sent.floats), vector.size), vector.size, vector.dtype, KEYS[0])
+    negated = q.from_bytes(
+        q.to_bytes(sent.carrying(-sent.floats), vector.size), vector.size, vector.dtype, KEYS[0]
+    )
     np.testing.assert_array_equal(dense(negated, vector), -dense(sent, vector))
     for damaged in (encoded[:-1], encoded + b"\0", b""):
         with pytest.raises(ProtocolError):
-            q.decode(damaged, vector.size, vector.dtype, KEYS[0])
+            q.from_bytes(damaged, vector.size, vector.dtype, KEYS[0])
 
 
 @given(st.sampled_from([1, 2, 68, 1000, 10**6, 10**9]), st.data())

@@ -8,7 +8,7 @@ from scipy import sparse
 import byzwire
 from byzwire import InputError
 from byzwire.common.data import formats, table
-from byzwire.common.data.features import SparseRows
+from byzwire.common.data.features import is_sparse
 from byzwire.common.data.labels import classes_of, encode
 from byzwire.common.data.section import DataSection
 from support.experiments import make_blobs, prepare, same_model, small, write_libsvm
@@ -185,7 +185,7 @@ def test_a_test_file_may_be_narrower_or_wider(tmp_path, width):
         result = byzwire.run(small(None, data={"train": train, **keys}), tmp_path / name, simulate=True)
         scores = features[:, :width] @ result.model["weight"][: min(12, width)] + result.model["bias"]
         np.testing.assert_array_equal(byzwire.load(tmp_path / name).predict(test), scores > 0)
-    assert isinstance(prepare(small(train)).data.train.features, SparseRows)
+    assert is_sparse(prepare(small(train)).data.train.features)
 
 
 @pytest.mark.parametrize("oddity", ["", "\n", '1;"2.5";"a\nb"\n', "a;b;label\n", ";;\n"])

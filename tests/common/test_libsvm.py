@@ -22,8 +22,8 @@ def read(path, content):
 
 def assert_clean(source):
     assert source.labels.tolist() == [1, -1, -1]
-    assert source.rows.to_dense(4, float).tolist() == [[0, 0.5, 0, -2], [0] * 4, [0, 0, 0.001, 0]]
-    assert source.rows.columns.tolist() == [1, 3, 2]
+    assert source.rows.toarray().tolist() == [[0, 0.5, 0, -2], [0] * 4, [0, 0, 0.001, 0]]
+    assert source.rows.indices.tolist() == [1, 3, 2]
 
 
 @pytest.mark.parametrize(
@@ -105,14 +105,14 @@ def test_a_damaged_first_row_is_never_taken_for_a_title(tmp_path, content, cause
 
 def test_a_batch_of_rows_with_no_features(tmp_path):
     source = read(tmp_path / "data", "1\n" * 3000 + "0 2:5\n")
-    assert source.rows.starts[-2:].tolist() == [0, 1] and source.rows.values.tolist() == [5]
+    assert source.rows.indptr[-2:].tolist() == [0, 1] and source.rows.data.tolist() == [5]
 
 
 def assert_like_scikit_learn(path):
     source = libsvm.read(str(path))
     matrix, labels = load_svmlight_file(path, zero_based=True)
     np.testing.assert_array_equal(source.labels, labels)
-    np.testing.assert_array_equal(source.rows.to_dense(matrix.shape[1], float), matrix.toarray())
+    np.testing.assert_array_equal(source.rows.toarray(), matrix.toarray())
 
 
 def test_it_agrees_with_scikit_learn(tmp_path):

@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 
 import byzwire
 from byzwire import InputError
-from byzwire.common.data.features import SparseRows
+from byzwire.common.data.features import is_sparse
 from byzwire.common.data.splits import SPLITS
 from support.experiments import make_blobs, prepare, same_model, small, write_blobs, write_libsvm
 
@@ -46,8 +46,8 @@ def test_sparse_data_stays_sparse_and_its_scaling_is_saved(tmp_path):
     features, labels = make_blobs(density=0.2)
     path = write_libsvm(tmp_path / "data", 100 * features, labels)
     scaled = data_of(path).train.features
-    assert isinstance(scaled, SparseRows)
-    np.testing.assert_allclose(np.square(scaled.to_dense(12, float)).mean(axis=0), 1, rtol=1e-5)
+    assert is_sparse(scaled)
+    np.testing.assert_allclose(np.square(scaled.toarray()).mean(axis=0), 1, rtol=1e-5)
     result = byzwire.run(small(path), simulate=True)
     scores = (100 * features - result.model["center"]) / result.model["scale"] @ result.model["weight"]
     assert ((scores + result.model["bias"] > 0) == labels).mean() == result.summary["train_accuracy"]
@@ -120,7 +120,7 @@ def test_a_private_shard_may_lack_a_class_and_the_last_feature(tmp_path):
     (tmp_path / "shard").write_text("1 2:4\n")
     table = small(None, data=DECLARED | {"center": 1.0, "scale": 2.0})
     server, worker = prepare(table), prepare(table, tmp_path / "shard")
-    assert server.terms == worker.terms and server.dim == 13
+    assert server.plan.handshake == worker.plan.handshake and server.task.dim == 13
     assert worker.data.train.labels.tolist() == [1]
     assert worker.data.train.features.tolist() == [[-0.5, 1.5] + [-0.5] * 10]
 

@@ -41,7 +41,7 @@ def test_spiders_constants_follow_the_paper(many_rows):
     smoothness = finite.task.smoothness()
     assert (finite.method.period, finite.method.batch, finite.method.large_batch) == (100, 100, None)
     assert finite.method.step == pytest.approx(0.02 / smoothness, rel=0.05)
-    online = prepare(on(many_rows, {"name": "spider", "epsilon": 0.125, "sigma": 1.0})).method
+    online = prepare(on(many_rows, {"name": "spider", "epsilon": 0.125, "sigma": 1.0})).plan.method
     assert (online.period, online.batch, online.large_batch) == (128, 1, 128)
     assert online.step == pytest.approx(0.125**2 / (2 * smoothness), rel=0.05)
 
@@ -57,16 +57,16 @@ def test_spiders_estimate_stays_within_epsilon_until_it_stops(many_rows, online)
     step = (epsilon**2 / (2 * sigma) if online else epsilon) / row_smoothness()
     method = {"name": "spider", "epsilon": epsilon, "step": step} | ({"sigma": sigma} if online else {})
     with rig_of(on(many_rows, method)) as rig:
-        server, loss, errors = rig.rounds.half, rig.training.experiment.task.loss(None), []
+        server, loss, errors = rig.rounds.algorithm, rig.experiment.task.loss(None), []
         while not server.finished:
-            before = server.x.copy()
+            before = server.state.x.copy()
             rig.play()
-            errors.append(np.square(server.rows[0] - loss.gradient(before)).sum())
-            assert np.linalg.norm(server.x - before) == pytest.approx(0 if server.finished else step)
+            errors.append(np.square(server.state.rows[0] - loss.minibatch(before, None, 0)).sum())
+            assert np.linalg.norm(server.state.x - before) == pytest.approx(0 if server.finished else step)
         assert len(errors) > 50 and max(errors) <= epsilon**2
         assert (
-            np.linalg.norm(server.rows[0]) <= 2 * epsilon
-            and np.linalg.norm(loss.gradient(server.x)) <= 3 * epsilon
+            np.linalg.norm(server.state.rows[0]) <= 2 * epsilon
+            and np.linalg.norm(loss.minibatch(server.state.x, None, 0)) <= 3 * epsilon
         )
 
 
@@ -140,21 +140,23 @@ def test_ecq_sgds_error_is_bounded_just_where_the_condition_holds(alpha, stable)
     method = {"name": "ecq-sgd", "step": 1e-30, "uplink": {"name": "rand-k", "ratio": 0.25}, "alpha": alpha}
     with rig_of(noisy_optimum(method, workers=1, model={"kind": "quadratic", "dim": 50_000})) as rig:
         rig.play(rounds=30)
-        alpha = rig.training.experiment.method.alpha
+        alpha = rig.experiment.plan.method.alpha
         factors = [a**2 * 3 + (0.9 - a) ** 2 for a in (alpha, *np.linspace(0, 1, 41))]
-        assert (factors[0] < 1) == stable == (np.square(rig.participants[0].half.error).mean() < 10)
+        assert (
+            (factors[0] < 1) == stable == (np.square(rig.participants[0].algorithm.state.error).mean() < 10)
+        )
         assert (alpha == 0.225) == (factors[0] <= min(factors) + 1e-12)
 
 
 def test_double_squeeze_loses_nothing_in_the_end():
     link = {"name": "top-k", "k": 20}
     with rig_of(noisy_optimum({"name": "double-squeeze", "step": 0.05, "uplink": link})) as rig:
-        server, loss, total = rig.rounds.half, rig.training.experiment.task.loss(None), 0
+        server, loss, total = rig.rounds.algorithm, rig.experiment.task.loss(None), 0
         for _ in range(40):
-            total += loss.gradient(server.x)
+            total += loss.minibatch(server.state.x, None, 0)
             rig.play()
-            errors = server.error() + np.mean([one.half.error for one in rig.participants], axis=0)
-            np.testing.assert_allclose(server.x - 0.05 * errors, -0.05 * total, atol=1e-12)
+            errors = server.error() + np.mean([one.algorithm.state.error for one in rig.participants], axis=0)
+            np.testing.assert_allclose(server.state.x - 0.05 * errors, -0.05 * total, atol=1e-12)
         assert abs(errors).max() > 0.1
 
 

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 import byzwire
-from byzwire.common.compressors.identity import Identity
+from byzwire.common.compression.identity import Identity
+from byzwire.common.compression.message import Message
 from byzwire.common.methods import METHODS as TABLE
-from byzwire.common.methods.base import AnyCompressor, Broadcast, Method, ServerHalf, WorkerHalf
+from byzwire.common.methods.algorithms import ServerAlgorithm, WorkerAlgorithm
+from byzwire.common.methods.base import AnyCompressor, Method
 from byzwire.common.methods.schedules import SCHEDULES
-from byzwire.common.wire.message import Message
+from byzwire.common.wire.broadcasts import Broadcast
 from support.experiments import METHODS, NEWER_METHODS, make_blobs, prepare, quadratic, same_model, small
 from support.pseudocode import TRANSCRIPTIONS, Problem
 from support.rig import assert_mirrors, rig_of
@@ -34,13 +36,13 @@ def test_each_method_matches_its_pseudocode(blobs, method):
 def test_defaults_follow_the_paper(blobs, name, k, expected):
     table = small(blobs, data={"train": blobs, "split": "shared"})
     table["method"] = {"name": name, "uplink": {"name": "rand-k", "k": k}}
-    method = prepare(table).method
+    method = prepare(table).plan.method
     assert {key: getattr(method, key) for key in expected} == pytest.approx(expected)
 
 
 def test_marinas_coin_is_capped_by_the_compression():
     table = quadratic(100) | {"method": {"name": "byz-vr-marina-2", "uplink": {"name": "rand-k", "k": 4}}}
-    assert prepare(table).method.p == 0.04
+    assert prepare(table).plan.method.p == 0.04
 
 
 @pytest.mark.parametrize("ratio", [0.01, 0.1, 1.0])
@@ -75,7 +77,7 @@ def test_a_schedule_and_weight_decay_move_the_server_and_the_workers_alike(name)
     table = quadratic(5, rounds=12, precision="float64", defense={"chain": "mean"}) | {"method": method}
     x, loss = np.zeros(5), prepare(table).task.loss(None)
     for factor in [1 / 3, 2 / 3, *(0.1 + 0.45 * (1 + np.cos(np.pi * np.arange(10) / 10)))]:
-        x = x - 0.3 * factor * (loss.gradient(x) + 0.2 * x)
+        x = x - 0.3 * factor * (loss.minibatch(x, None, 0) + 0.2 * x)
     np.testing.assert_allclose(byzwire.run(table, simulate=True).model["weight"], x, atol=1e-8)
 
 
@@ -109,7 +111,7 @@ def test_a_late_worker_keeps_its_mirror_and_counts_only_where_rows_are_kept(blob
         rig.rounds.open()
         for worker in rig.everyone:
             rig.serve(worker)
-        assert_mirrors(rig.rounds.half, [participant.half for participant in rig.participants])
+        assert_mirrors(rig.rounds.algorithm, [participant.algorithm for participant in rig.participants])
 
 
 class Narrow(Method):
@@ -131,8 +133,8 @@ class Narrow(Method):
         return NarrowWorker(self, context, loss, worker)
 
 
-class NarrowServer(ServerHalf):
-    STATE = (*ServerHalf.STATE, "steps")
+class NarrowServer(ServerAlgorithm):
+    STATE = (*ServerAlgorithm.STATE, "steps")
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -152,9 +154,9 @@ class NarrowServer(ServerHalf):
         return "five steps" if self.steps[0, 0] == 5 else None
 
 
-class NarrowWorker(WorkerHalf):
+class NarrowWorker(WorkerAlgorithm):
     def start(self, round):
-        return Message(self.loss.gradient(self.x)[:2], overwrite=True)
+        return Message(self.loss.minibatch(self.x, None, 0)[:2], overwrite=True)
 
     def follow(self, broadcast):
         broadcast.message.apply(self.x[:2])

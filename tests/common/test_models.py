@@ -4,7 +4,7 @@ from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 
 import byzwire
-from byzwire.common.data.features import SparseRows
+from byzwire.common.data.features import is_sparse
 from support.experiments import make_blobs, prepare, quadratic, small, write_blobs
 
 CASES = [
@@ -25,7 +25,7 @@ def test_loss_and_gradient_match_the_formula(tmp_path, kind, classes, density, r
     model = {"kind": kind, "regularizer": regularizer, "strength": 0.3, "intercept": intercept}
     experiment = prepare(exact(path, model, workers=6))
     task = experiment.task
-    assert isinstance(experiment.data.train.features, SparseRows) == (density < 1)
+    assert is_sparse(experiment.data.train.features) == (density < 1)
 
     def logits(x):
         parts = task.tensors(x)
@@ -38,12 +38,14 @@ def test_loss_and_gradient_match_the_formula(tmp_path, kind, classes, density, r
         return -special.log_softmax(logits(x), axis=1)[np.arange(240), labels].mean() + 0.15 * penalty.sum()
 
     x = np.random.default_rng(0).normal(size=task.dim)
-    scores, gradient = task.evaluate(x), task.loss(None).gradient(x)
+    scores, gradient = task.evaluate(x), task.loss(None).minibatch(x, None, 0)
     assert scores.loss == pytest.approx(objective(x), rel=1e-12)
     assert scores.train_accuracy == (logits(x).argmax(axis=1) == labels).mean()
     assert scores.grad_norm_sq == pytest.approx(gradient @ gradient)
     np.testing.assert_allclose(gradient, optimize.approx_fprime(x, objective), atol=1e-6)
-    assert np.isfinite(task.loss(0).gradient(1e6 * x)).all() and np.isfinite(task.evaluate(1e6 * x).loss)
+    assert np.isfinite(task.loss(0).minibatch(1e6 * x, None, 0)).all() and np.isfinite(
+        task.evaluate(1e6 * x).loss
+    )
 
 
 @pytest.mark.parametrize(("kind", "classes", "density"), CASES)
@@ -79,7 +81,7 @@ def test_smoothness_is_the_largest_curvature(blobs):
 def test_the_quadratics_gradients_average_to_that_of_its_loss():
     task = prepare(quadratic(9, precision="float64")).task
     x = np.random.default_rng(0).normal(size=9)
-    gradients = np.array([task.loss(worker).gradient(x) for worker in range(4)])
+    gradients = np.array([task.loss(worker).minibatch(x, None, 0) for worker in range(4)])
     assert gradients.std(axis=0).min() > 0
     np.testing.assert_allclose(
         gradients.mean(axis=0), optimize.approx_fprime(x, lambda x: task.evaluate(x).loss), atol=1e-6

@@ -3,12 +3,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from byzwire.common.compressors import COMPRESSORS
-from byzwire.common.streams import Purpose, Streams
-from byzwire.common.wire import bits
+from byzwire.common.compression import COMPRESSORS, bits
+from byzwire.common.numerics.draws import Purpose, Streams
 
 KEYS = [Streams(b"test").key(Purpose.UPLINK, 0, n) for n in range(4000)]
 UNBIASED = [
@@ -113,6 +111,6 @@ INDICES = math.log2(math.comb(D, K))
 )
 def test_the_bytes_are_close_to_the_nominal_bits(link, nominal):
     q, vector = COMPRESSORS.parse(link), np.random.default_rng(0).standard_normal(D, np.float32)
-    measured = 8 * len(q.encode(q.contract(vector, KEYS[0]), D))
+    measured = 8 * len(q.to_bytes(q.contract(vector, KEYS[0]), D))
     print(link, f"{measured / nominal:.3f}")
     assert nominal <= measured <= 1.15 * nominal

@@ -5,8 +5,7 @@ import pytest
 
 import byzwire
 from byzwire import InputError
-from byzwire.common.settings.files import load
-from byzwire.worker.attacks import ATTACKS
+from byzwire.runtime.settings import load
 from support.experiments import METHODS, quadratic, same_model, small, write_toml
 
 
@@ -72,7 +71,7 @@ def test_what_cannot_fit_in_memory_is_refused_with_its_need():
 def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "x.toml").write_bytes(content)
     with pytest.raises(InputError, match=rf"x\.toml: .*{message}"):
-        load(tmp_path / "x.toml", ATTACKS)
+        load(tmp_path / "x.toml")
 
 
 def test_letter_case_a_byte_order_mark_and_shorthands_change_nothing(tmp_path):
@@ -83,17 +82,17 @@ def test_letter_case_a_byte_order_mark_and_shorthands_change_nothing(tmp_path):
         "method": {"name": "byz-ef21", "uplink": {"name": "top-k", "k": 2}},
         "attackers": [{"count": 1, "attack": {"name": "alie", "z": 1.5}}],
     }
-    assert load(tmp_path / "x.toml", ATTACKS).as_table() == load(clean, ATTACKS).as_table()
+    assert load(tmp_path / "x.toml").as_table() == load(clean).as_table()
 
 
 def test_nan_on_the_command_line_names_the_attack(blobs):
-    settings = load(small(blobs, attack="ipm"), ATTACKS, ["attackers.attack=nan"])
+    settings = load(small(blobs, attack="ipm"), ["attackers.attack=nan"])
     assert settings.attackers[0].attack.title == "nan"
 
 
 def test_paths_are_relative_to_the_file_but_on_the_command_line_to_the_working_directory(tmp_path):
     file = write_toml(tmp_path / "x.toml", {"data": {"train": "a"}})
-    data = load(file, ATTACKS, ["data.test=b"]).data
+    data = load(file, ["data.test=b"]).data
     assert (data.train, data.test) == (str(tmp_path / "a"), str(Path.cwd() / "b"))
 
 
@@ -103,7 +102,7 @@ def test_overrides(blobs):
         *("attackers.0.attack.z=10", "attackers.count=1", 'defense.chain=["bucketing", "median"]'),
         *("defense.chain[0].size=1", "model=softmax", "model.intercept=false"),
     ]
-    table = load(small(blobs, attack="ipm"), ATTACKS, overrides).as_table(exclude_unset=True)
+    table = load(small(blobs, attack="ipm"), overrides).as_table(given_only=True)
     assert table["method"] == {"name": "byz-ef21-bc", "step": 0.25, "uplink": {"name": "rand-k", "k": 2}}
     assert table["attackers"] == [{"count": 1, "attack": {"name": "ipm", "z": 10}}]
     assert table["defense"]["chain"] == [{"name": "bucketing", "size": 1}, {"name": "median"}]
@@ -115,7 +114,7 @@ def test_overrides(blobs):
 )
 def test_a_bad_override_is_refused(blobs, override):
     with pytest.raises(InputError, match=r"--set|TOML"):
-        load(small(blobs, attack="ipm"), ATTACKS, [override])
+        load(small(blobs, attack="ipm"), [override])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -132,5 +131,5 @@ def test_the_resolved_file_repeats_the_run(blobs, tmp_path, method):
 
 def test_every_path_is_relative_to_the_file(tmp_path):
     (tmp_path / "x.toml").write_text('data.train = "rows"\nmodel.init = "start"')
-    settings = load(tmp_path / "x.toml", ATTACKS)
+    settings = load(tmp_path / "x.toml")
     assert (settings.data.train, settings.model.init) == (str(tmp_path / "rows"), str(tmp_path / "start"))

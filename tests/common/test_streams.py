@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from byzwire.common import streams
-from byzwire.common.streams import Purpose, Streams
+from byzwire.common.numerics import draws
+from byzwire.common.numerics.draws import Purpose, Streams
 from support import twins
 
 
@@ -15,8 +14,8 @@ def test_splitmix64_matches_its_published_outputs():
 def test_golden_vectors_of_the_protocol():
     key = Streams.from_seed(1).key(Purpose.UPLINK, 2, 3)
     assert key % 2**64 == 0x60CFE81AE8B53954
-    assert streams.subset(key, 68, 6).tolist() == [7, 37, 48, 49, 54, 64]
-    assert streams.permutation(key, 5).tolist() == [3, 1, 2, 4, 0]
+    assert draws.subset(key, 68, 6).tolist() == [7, 37, 48, 49, 54, 64]
+    assert draws.permutation(key, 5).tolist() == [3, 1, 2, 4, 0]
 
 
 @given(st.integers(0, 2**63 - 1), st.integers(0, 4095), st.integers(0, 10**9), st.integers(1, 300), st.data())
@@ -24,16 +23,16 @@ def test_draws_follow_the_specification(seed, worker, round, size, data):
     key = Streams.from_seed(seed).key(Purpose.MINIBATCH, worker, round)
     expected = twins.key(seed, twins.MINIBATCH, worker, round)
     count = data.draw(st.integers(0, size))
-    assert streams.subset(key, size, count).tolist() == twins.subset(expected, size, count)
-    np.testing.assert_array_equal(streams.uniform(key, 5), twins.uniform(expected, 5))
+    assert draws.subset(key, size, count).tolist() == twins.subset(expected, size, count)
+    np.testing.assert_array_equal(draws.uniform(key, 5), twins.uniform(expected, 5))
 
 
 def test_every_subset_is_equally_likely():
-    draws = [tuple(streams.subset(Streams(b"s").key(Purpose.UPLINK, 0, n), 5, 2)) for n in range(10_000)]
+    draws = [tuple(draws.subset(Streams(b"s").key(Purpose.UPLINK, 0, n), 5, 2)) for n in range(10_000)]
     _, counts = np.unique(draws, axis=0, return_counts=True)
     assert len(counts) == 10 and abs(counts - 1000).max() < 120
 
 
 def test_more_than_there_are_is_refused():
     with pytest.raises(ValueError, match="cannot draw"):
-        streams.subset(0, 3, 4)
+        draws.subset(0, 3, 4)

@@ -111,7 +111,7 @@ def test_an_awkward_module_trains_alike_on_the_network_and_loads_into_its_own_cl
     np.testing.assert_array_equal(byzwire.load(tmp_path / "b", trust_code=True).predict(features), predicted)
 
     start = prepare(settings)
-    initial = start.task.tensors(start.initial_model())
+    initial = start.task.tensors(start.served_model().x)
     unchanged = {name for name in initial if np.array_equal(initial[name], result.model[name])}
     assert unchanged == {"frozen.weight", "frozen.bias", "unused", "order", "rest.0.num_batches_tracked"}
     hidden = module.second(
@@ -129,17 +129,17 @@ def test_both_points_of_a_difference_share_their_sample_and_their_dropout(table,
     np.testing.assert_allclose(
         loss.difference(a, b, 5, 77), loss.minibatch(a - b, 5, 77), atol=1e-12
     )  # It is linear.
-    assert not np.allclose(loss.gradient(a, 1), loss.gradient(a, 2))
+    assert not np.allclose(loss.minibatch(a, None, 1), loss.minibatch(a, None, 2))
 
 
 def test_a_long_gradient_in_parts_equals_torchs_own(table, tmp_path):
     features, labels = make_blobs(rows=700)
     np.savez(tmp_path / "data.npz", x=features, y=labels)
     experiment = prepare(table("linear", data={"train": tmp_path / "data.npz"}, precision="float64"))
-    x = torch.tensor(experiment.initial_model(), requires_grad=True)
+    x = torch.tensor(experiment.served_model().x, requires_grad=True)
     cross_entropy(torch.tensor(features) @ x[:24].view(2, 12).T + x[24:], torch.tensor(labels)).backward()
     np.testing.assert_allclose(
-        experiment.task.loss(None).gradient(x.detach().numpy()), parameters_to_vector([x.grad])
+        experiment.task.loss(None).minibatch(x.detach().numpy(), None, 0), parameters_to_vector([x.grad])
     )
 
 
@@ -164,7 +164,7 @@ def test_a_dataset_of_integer_inputs_and_one_for_regression(table, code):
 def test_the_device_and_the_codes_folder_may_differ_between_machines(table, tmp_path):
     (tmp_path / "net.py").write_text(CODE)
     moved = table("linear", model={"factory": f"{tmp_path}/net.py:linear", "device": "cuda:7"})
-    assert prepare(moved).terms == prepare(table("linear")).terms
+    assert prepare(moved).plan.handshake == prepare(table("linear")).plan.handshake
 
 
 @pytest.mark.parametrize(

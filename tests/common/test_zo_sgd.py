@@ -3,9 +3,9 @@ import pytest
 
 import byzwire
 from byzwire import InputError
-from byzwire.common.aggregation import LINKS
-from byzwire.common.aggregation.base import Rule
-from byzwire.common.streams import signs
+from byzwire.common.aggregation import AGGREGATORS
+from byzwire.common.aggregation.custom import Rule
+from byzwire.common.numerics.draws import signs
 from byzwire.worker.attacks import ATTACKS
 from support import twins
 from support.experiments import make_blobs, phishing, quadratic, same_model, small
@@ -51,7 +51,7 @@ def test_after_the_first_round_its_bytes_do_not_depend_on_the_model():
     ("rule", "attack"),
     list(
         zip(
-            [n for n, link in LINKS.members.items() if issubclass(link, Rule)][:0:-1] * 2,
+            [n for n, link in AGGREGATORS.members.items() if issubclass(link, Rule)][:0:-1] * 2,
             ATTACKS.members,
             strict=False,
         )
@@ -80,7 +80,7 @@ def test_the_network_a_resume_and_a_late_worker(blobs, tmp_path):
         assert not rig.rounds.fresh  # Those slopes were along another round's directions.
         rig.rounds.open()
         rig.serve(6)
-        assert_mirrors(rig.rounds.half, [rig.participants[6].half])
+        assert_mirrors(rig.rounds.algorithm, [rig.participants[6].algorithm])
 
 
 def test_an_objective_needs_no_gradient(tmp_path):

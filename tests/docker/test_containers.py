@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import byzwire
-from byzwire import demo
+from byzwire.cli import demo
 from support import compose
 from support.compose import Project, patiently, run
 from support.experiments import make_blobs, quadratic, small, write_libsvm, write_toml

@@ -6,7 +6,7 @@ import pytest
 
 import byzwire
 from byzwire import InputError, RunError
-from byzwire.common import checkpoints
+from byzwire.common.storage import checkpoints
 from support.experiments import METHODS, prepare, quadratic, same_model, small, write_blobs
 from support.processes import model_in, summary_in
 
@@ -184,7 +184,7 @@ def test_so_does_a_loss_that_explodes_while_the_model_is_finite():
 
 def test_with_private_data_the_loss_comes_from_the_test_file_or_is_null(blobs):
     declared = {"features": 12, "classes": 2}
-    x = prepare(small(blobs)).initial_model()
+    x = prepare(small(blobs)).served_model().x
     assert prepare(small(None, data=declared)).task.evaluate(x).loss is None
     scores = prepare(small(None, data=declared | {"test": blobs})).task.evaluate(x)
     assert scores.loss == pytest.approx(0.693147) and scores.grad_norm_sq is None

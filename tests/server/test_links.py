@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 import byzwire
-from byzwire.common.experiment import Experiment
 from byzwire.common.wire import frames, outbox
 from byzwire.common.wire.channel import proxy_for, route_to
-from byzwire.common.wire.transport import Timing
+from byzwire.common.wire.grpc_options import Timing
+from byzwire.runtime.experiment import Experiment
 from byzwire.server import deadlines
-from byzwire.server.staging import Staging
+from byzwire.server.transport.staging import Staging
 from byzwire.worker.steps import Steps
 from support.experiments import quadratic, same_model, small, write_toml
 from support.network import STREAM_ENDED, cluster_of, raw_call
@@ -95,7 +95,7 @@ async def test_all_workers_upload_at_once_whatever_the_memory(monkeypatch, budge
     table = quadratic(800_000, rounds=1, workers=8)
     async with cluster_of(table) as cluster, Proxy(cluster.server.port, 4e6) as links:
         cluster.start(range(8), links.address)
-        await cluster.until(lambda: all(seat.session.assembly for seat in cluster.rounds.seats))
+        await cluster.until(lambda: all(member.session.assembly for member in cluster.rounds.members))
         await assert_as_simulated(cluster, table)
 
 
@@ -119,9 +119,9 @@ async def test_a_long_link_has_many_chunks_under_way():
 def hold_step(client, round):
     """The step of that round lasts until the event is set, as a user's code might in a process of its own."""
     participant, client.steps = client.participant, Steps()
-    release, answer = threading.Event(), participant.half.answer
+    release, answer = threading.Event(), participant.algorithm.answer
     participant.is_steady = lambda _: False
-    participant.half.answer = lambda asked: (asked.round != round or release.wait(60)) and answer(asked)
+    participant.algorithm.answer = lambda asked: (asked.round != round or release.wait(60)) and answer(asked)
     return release
 
 
@@ -132,7 +132,7 @@ async def test_a_step_may_take_longer_than_the_timeout(flaky):
         cluster.start(range(3))
         cluster.start([3], link.address)
         release = hold_step(cluster.clients[3], 1)
-        await cluster.until(lambda: cluster.rounds.round == 1 and cluster.rounds.seats[3].asked)
+        await cluster.until(lambda: cluster.rounds.round == 1 and cluster.rounds.members[3].asked)
         for _ in range(3):
             await asyncio.sleep(0.5)
             if flaky:
@@ -168,7 +168,7 @@ async def test_a_worker_that_is_in_a_long_step_when_the_run_ends_hears_of_it():
 async def test_a_worker_whose_connection_is_lost_as_the_run_ends_hears_of_it():
     async with cluster_of(quadratic(10, rounds=2)) as cluster, Proxy(cluster.server.port, rtt=0.2) as link:
         cluster.start(range(4), link.address)
-        await cluster.until(lambda: cluster.training.status)
+        await cluster.until(lambda: cluster.coordinator.status)
         link.cut()
         await asyncio.gather(cluster.done, *cluster.tasks.values())
     assert link.connections == 8
@@ -184,7 +184,7 @@ async def test_a_flood_of_signals_is_rejected(signal):
             for frame in [cluster.hello(3), *[signal] * 20]:
                 await call.write(frame)
         await cluster.until(lambda: cluster.rounds.rejected == 8)
-        assert not cluster.rounds.seats[3].connection
+        assert not cluster.rounds.members[3].connection
 
 
 @pytest.fixture

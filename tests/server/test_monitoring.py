@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from byzwire import demo
-from byzwire.common.settings.files import read_toml
-from byzwire.server.suspicion import Suspicion
-from byzwire.simulation import Simulation
+from byzwire.cli import demo
+from byzwire.common.config.reading import read_toml
+from byzwire.runtime.simulation import Simulation
+from byzwire.server.monitoring.suspicion import Suspicion
 from support.experiments import quadratic, small, write_toml
 from support.monitoring import DOCKER, await_data, dashboard_queries, needs_prometheus, scrape, values
 from support.processes import free_address, rounds_done, until
-from support.rig import training_of
+from support.rig import coordinator_of
 
 
 def promtool(*arguments, text=None):
@@ -101,9 +101,11 @@ def test_the_health_check_is_the_standard_one(processes, blobs, tmp_path):
 
 def suspicion_through(table):
     history = []
-    with training_of(table, lambda training: history.append(training.suspicion.scores.copy())) as training:
-        training.suspicion = Suspicion(table["workers"])
-        Simulation(training, lambda _: None).run()
+    with coordinator_of(
+        table, lambda coordinator: history.append(coordinator.suspicion.scores.copy())
+    ) as coordinator:
+        coordinator.suspicion = Suspicion(table["workers"])
+        Simulation(coordinator, lambda _: None).run()
     return np.array(history)
 
 

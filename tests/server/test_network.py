@@ -11,15 +11,15 @@ import pytest
 
 import byzwire
 from byzwire import InputError, RunError
-from byzwire.common.wire.transport import Timing
+from byzwire.common.storage.results import read_history
+from byzwire.common.wire.grpc_options import Timing
 from byzwire.proto.byzwire_pb2 import Down, Up
-from byzwire.server import evaluator
-from byzwire.server.admission import Gate
-from byzwire.server.folder import read_history
-from byzwire.server.network import Server
+from byzwire.runtime.workers import make_workers
+from byzwire.server.monitoring import evaluator
+from byzwire.server.transport.authentication import Authenticator
+from byzwire.server.transport.listener import Listener
 from byzwire.worker.attacks import ATTACKS
 from byzwire.worker.client import Client, Route
-from byzwire.worker.participant import Participant
 from support.experiments import prepare, quadratic, small
 from support.network import STREAM_ENDED, cluster_of, raw_call, token_of
 from support.proxy import Proxy
@@ -45,7 +45,7 @@ async def test_strangers_get_nowhere_and_disturb_nothing(blobs):
     table = small(blobs)
     async with cluster_of(table) as cluster:
         cluster.start(range(6))
-        await cluster.until(lambda: sum(bool(seat.connection) for seat in cluster.rounds.seats) == 6)
+        await cluster.until(lambda: sum(bool(member.connection) for member in cluster.rounds.members) == 6)
         for worker, token in [
             (0, "wrong"),
             (0, token_of(1)),
@@ -78,9 +78,9 @@ async def test_a_revoked_worker_is_thrown_out_and_stays_out(blobs):
         with pytest.raises(InputError, match="revoked token"):
             await cluster.tasks[4]
         await cluster.more_rounds(2)
-        before = cluster.rounds.seats[4].aggregated
+        before = cluster.rounds.members[4].aggregated
         await cluster.more_rounds(10)
-        assert cluster.rounds.seats[4].aggregated == before
+        assert cluster.rounds.members[4].aggregated == before
 
 
 async def test_the_first_round_does_not_wait_for_a_revoked_worker(blobs):
@@ -102,15 +102,15 @@ async def test_a_new_connection_replaces_a_stale_one(blobs):
         cluster.start([2])
         with pytest.raises(RunError, match="another process has connected as worker 2"):
             await stale
-        before = cluster.rounds.seats[2].aggregated
-        await cluster.until(lambda: cluster.rounds.seats[2].aggregated > before + 10)
+        before = cluster.rounds.members[2].aggregated
+        await cluster.until(lambda: cluster.rounds.members[2].aggregated > before + 10)
 
 
 async def test_a_worker_with_other_settings_is_told_which_and_unseats_nobody(blobs):
     async with cluster_of(small(blobs, rounds=ENDLESS)) as cluster:
         cluster.start(range(7))
         await cluster.more_rounds(3)
-        other = Participant(prepare(small(blobs, model={"intercept": False})), 2)
+        other = make_workers(prepare(small(blobs, model={"intercept": False})), [2])[0]
         with pytest.raises(InputError, match=r"model\.intercept is true on the server.*dim is 13 .* and 12"):
             await Client(other, Route(cluster.address, token_of(2))).run()
         assert (await cluster.stop())["missed_replies"] == 0
@@ -120,7 +120,7 @@ async def test_a_worker_takes_the_span_of_its_schedule_from_the_server():
     table = quadratic(20) | {"method": {"name": "byz-dasha-page", "schedule": "cosine"}}
     async with cluster_of(table) as cluster:
         cluster.start(range(3))
-        other = Participant(prepare(table | {"rounds": 500}), 3)
+        other = make_workers(prepare(table | {"rounds": 500}), [3])[0]
         await Client(other, Route(cluster.address, token_of(3))).run()
         assert (await cluster.done)["loss"] == byzwire.run(table, simulate=True).summary["loss"]
 
@@ -130,7 +130,7 @@ async def test_a_late_worker_joins_a_run_in_progress(blobs):
         cluster.start(range(6))
         await cluster.more_rounds(3)
         cluster.start([6])
-        await cluster.until(lambda: cluster.rounds.seats[6].aggregated > 10)
+        await cluster.until(lambda: cluster.rounds.members[6].aggregated > 10)
         assert (await cluster.stop())["rejected_messages"] == 0
 
 
@@ -140,7 +140,7 @@ async def test_grace_leaves_a_staller_behind_where_the_timeout_would_not(blobs):
     )
     async with cluster_of(table) as cluster:
         cluster.start(range(7))
-        await cluster.until(lambda: cluster.rounds.seats[6].aggregated >= 3)
+        await cluster.until(lambda: cluster.rounds.members[6].aggregated >= 3)
         summary = await cluster.stop()
     assert summary["share_of_rounds"][6] < 0.5 and summary["rejected_messages"] == 0
 
@@ -162,7 +162,7 @@ async def test_below_its_quorum_the_run_waits_for_workers_to_come_back(blobs):
         await cluster.more_rounds(3)
         for task in cluster.tasks.values():
             task.cancel()
-        await cluster.until(lambda: not any(seat.connection for seat in cluster.rounds.seats))
+        await cluster.until(lambda: not any(member.connection for member in cluster.rounds.members))
         cluster.start(range(7))
         await cluster.more_rounds(10)
         assert (await cluster.stop())["status"] == "interrupted"
@@ -177,12 +177,12 @@ async def test_a_worker_in_a_long_step_outlives_the_keepalive_and_a_frozen_one_d
         cluster.start(range(6))
         cluster.start([6], proxy.address)
         await cluster.more_rounds(3)
-        seats = cluster.rounds.seats
-        connections = [seat.connection for seat in seats]
+        members = cluster.rounds.members
+        connections = [member.connection for member in members]
         proxy.frozen = True
         ctypes.PyDLL(None).sleep(3)  # Holds the GIL, as a long kernel does.
         await cluster.more_rounds(3)
-        assert [seat.connection for seat in seats] == [*connections[:6], None]
+        assert [member.connection for member in members] == [*connections[:6], None]
 
 
 async def test_a_vector_that_takes_longer_than_a_ping_may_does_not_drop_a_slow_link():
@@ -202,19 +202,19 @@ async def test_a_worker_that_answers_without_reading_is_evicted():
     async with cluster_of(table) as cluster, raw_call(cluster.address, 3) as call:
         cluster.start(range(3))
         await call.write(cluster.hello(3))
-        seat, uplink = cluster.rounds.seats[3], cluster.training.experiment.context.uplink
-        await cluster.until(lambda: seat.asked)
-        zeros = 0 * cluster.rounds.half.x
+        member, uplink = cluster.rounds.members[3], cluster.experiment.plan.context.uplink
+        await cluster.until(lambda: member.asked)
+        zeros = 0 * cluster.rounds.algorithm.state.x
         with suppress(*STREAM_ENDED):
-            while seat.connection and seat.accepted < 500:
-                asked = seat.asked
+            while member.connection and member.accepted < 500:
+                asked = member.asked
                 change = {"encoding": "TOP_K", "data": uplink.encode(uplink.contract(zeros, 3, 0))}
                 reply = {"overwrite": True, "data": zeros.tobytes()} if asked.snapshot else change
                 await call.write(Up(reply={"round": asked.round, **reply}).SerializeToString())
                 await cluster.until(
-                    lambda asked=asked: not seat.connection or seat.asked not in (None, asked)
+                    lambda asked=asked: not member.connection or member.asked not in (None, asked)
                 )
-        assert 8 <= seat.accepted < 500 and cluster.rounds.rejected == 0
+        assert 8 <= member.accepted < 500 and cluster.rounds.rejected == 0
         await cluster.more_rounds(3)
 
 
@@ -248,7 +248,7 @@ async def test_a_stream_that_does_not_start_with_a_hello_is_ended(blobs, frame):
                 await call.write(frame)
             while answer := await call.read():
                 assert Down.FromString(answer).HasField("stop")
-        assert not cluster.rounds.seats[0].connection
+        assert not cluster.rounds.members[0].connection
         cluster.start(range(7))
         assert (await cluster.done)["missed_replies"] == 0
 
@@ -288,28 +288,28 @@ async def test_a_flooder_is_evicted_after_a_few_messages(blobs):
 async def test_a_second_server_cannot_share_the_port(blobs):
     async with cluster_of(small(blobs)) as cluster:
         with pytest.raises(InputError, match="the port is in use"):
-            Server(cluster.training.experiment, cluster.address, Gate(7, None))
+            Listener(cluster.experiment.plan, cluster.address, Authenticator(7, None))
 
 
 async def test_rounds_go_on_during_a_slow_evaluation_whose_row_keeps_its_own_round(blobs, monkeypatch):
     monkeypatch.setattr(evaluator, "_SECONDS_WORTH_A_THREAD", 0)
     table, release = small(blobs, eval_every=20), threading.Event()
     async with cluster_of(table) as cluster:
-        task, evaluate = cluster.training.experiment.task, cluster.training.experiment.task.evaluate
+        task, evaluate = cluster.experiment.task, cluster.experiment.task.evaluate
 
         def held_up(x):
             assert cluster.rounds.round == 0 or release.wait(60)
             return evaluate(x)
 
-        def watch(training):
-            if training.rounds.round == 25:
+        def watch(coordinator):
+            if coordinator.rounds.round == 25:
                 release.set()
-            seen[training.rounds.round] = training.scores["loss"]
+            seen[coordinator.rounds.round] = coordinator.scores["loss"]
 
-        seen, task.evaluate, cluster.training._watcher = {}, held_up, watch
+        seen, task.evaluate, cluster.coordinator.watcher = {}, held_up, watch
         cluster.start(range(7))
         await cluster.done
-        history = read_history(cluster.training._folder.path)
+        history = read_history(cluster.coordinator.folder.path)
     assert seen[24] == seen[0]
     expected = byzwire.run(table, simulate=True).history
     for key in ("round", "loss", "message_bytes_up"):

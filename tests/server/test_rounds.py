@@ -17,7 +17,7 @@ def settle(rig):
         rig.rounds.open()
         for worker in rig.everyone:
             rig.serve(worker)
-        if all(seat.synced and seat.next_round > rig.rounds.round for seat in rig.rounds.seats):
+        if all(member.synced and member.next_round > rig.rounds.round for member in rig.rounds.members):
             return
         rig.rounds.close()
     raise AssertionError("a worker never came back")
@@ -45,15 +45,15 @@ def test_the_mirror_rule_outlasts_late_rejected_and_lost_replies(blobs, method, 
                         asleep[worker] = round + rng.integers(1, 7)
                     case _:
                         rig.serve(worker)
-                seat = rig.rounds.seats[worker]
-                if seat.synced and not seat.asked:
+                member = rig.rounds.members[worker]
+                if member.synced and not member.asked:
                     np.testing.assert_array_equal(
-                        rig.participants[worker].half.g, rig.rounds.half.rows[worker]
+                        rig.participants[worker].algorithm.state.g, rig.rounds.algorithm.state.rows[worker]
                     )
             rig.finish(range(5))
         settle(rig)
         assert rig.rounds.missed > 20
-        assert_mirrors(rig.rounds.half, [participant.half for participant in rig.participants])
+        assert_mirrors(rig.rounds.algorithm, [participant.algorithm for participant in rig.participants])
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -75,9 +75,9 @@ def test_a_slow_worker_keeps_contributing_without_a_resync(blobs, method):
         for round in range(1, 201):
             rig.rounds.open()
             awaited += 6 in rig.rounds.awaited
-            snapshots += rig.rounds.seats[6].asked.snapshot
+            snapshots += rig.rounds.members[6].asked.snapshot
             rig.finish(range(7 if round % 4 == 0 else 6))
-        assert rig.rounds.seats[6].aggregated == 51 and snapshots == 0 and awaited == 50
+        assert rig.rounds.members[6].aggregated == 51 and snapshots == 0 and awaited == 50
 
 
 @pytest.mark.parametrize("method", ["byz-vr-marina-2", "byz-dasha-page"])
@@ -87,8 +87,10 @@ def test_a_slow_worker_takes_its_differences_from_the_last_point_it_answered(blo
     with rig_of(table) as rig:
         for round in range(13):
             rig.play(range(7 if round % 4 == 0 else 6))
-        slow = rig.participants[6].half
-        np.testing.assert_allclose(rig.rounds.half.rows[6], slow.loss.gradient(slow.x), atol=1e-14)
+        slow = rig.participants[6].algorithm
+        np.testing.assert_allclose(
+            rig.rounds.algorithm.state.rows[6], slow.loss.minibatch(slow.state.x, None, 0), atol=1e-14
+        )
 
 
 def test_a_silent_worker_is_waited_for_once_and_sent_nothing_more(blobs):
@@ -107,7 +109,7 @@ def test_a_worker_that_outruns_the_backlog_gets_a_snapshot():
         rig.play(range(3), rounds=10)
         rig.play()
         rig.rounds.open()
-        assert rig.rounds.seats[3].asked.snapshot and rig.rounds.rejected == 0
+        assert rig.rounds.members[3].asked.snapshot and rig.rounds.rejected == 0
 
 
 @pytest.mark.parametrize(
@@ -119,8 +121,8 @@ def test_repeat_offenders_get_snapshots_ever_more_rarely_up_to_a_cap(blobs, offe
     with rig_of(small(blobs)) as rig:
         for round in range(260):
             rig.rounds.open()
-            snapshots += [round] * bool(rig.rounds.seats[6].asked)
-            while rig.rounds.seats[6].asked:
+            snapshots += [round] * bool(rig.rounds.members[6].asked)
+            while rig.rounds.members[6].asked:
                 rig.held_back(6)
                 if offence == "garbage":
                     rig.rounds.receive(6, b"\xff")
@@ -133,10 +135,10 @@ def test_repeat_offenders_get_snapshots_ever_more_rarely_up_to_a_cap(blobs, offe
 def test_a_back_off_fades_with_time(blobs):
     with rig_of(small(blobs)) as rig:
         rig.play()
-        rig.rounds.seats[6].resync.strikes = 6
+        rig.rounds.members[6].resync.strikes = 6
         rig.play(rounds=60)
         rig.connect(6)
-        assert rig.rounds.seats[6].resync.until == rig.rounds.round
+        assert rig.rounds.members[6].resync.until == rig.rounds.round
 
 
 def test_a_worker_that_restarts_now_and_then_misses_no_round(blobs):
@@ -190,7 +192,7 @@ def test_a_bad_reply_changes_nothing_and_is_told_why(blobs, spoil, reason):
 def test_a_finite_message_that_would_overflow_its_row_is_rejected(blobs, link):
     with rig_of(small(blobs, method={"uplink": link})) as rig:
         rig.play()
-        rig.rounds.half.rows[0] = 3e38
+        rig.rounds.algorithm.state.rows[0] = 3e38
         rig.rounds.open()
         up, before = rig.held_reply(0), rig.state()
         up.reply.data = np.float32(3e38).tobytes() + up.reply.data[4:]
@@ -213,7 +215,7 @@ def test_a_duplicate_or_stale_reply_is_never_applied(blobs, rounds_later):
         assert rig.state() == before and rig.rounds.rejected == 1
         rig.finish()
         settle(rig)
-        assert_mirrors(rig.rounds.half, [rig.participants[0].half])
+        assert_mirrors(rig.rounds.algorithm, [rig.participants[0].algorithm])
 
 
 def test_a_long_reply_is_applied_only_once_it_is_whole():
@@ -224,10 +226,10 @@ def test_a_long_reply_is_applied_only_once_it_is_whole():
             assert len(parts) == 2 and max(map(len, parts)) < frames.CHUNK_BYTES + 24
             for part in parts:
                 rig.rounds.receive(worker, part)
-            assert not rig.rounds.half.rows.any()
+            assert not rig.rounds.algorithm.state.rows.any()
             rig.rounds.receive(worker, last or end)
         assert rig.rounds.fresh == {1} and rig.rounds.rejected == 1
-        assert_mirrors(rig.rounds.half, [rig.participants[1].half])
+        assert_mirrors(rig.rounds.algorithm, [rig.participants[1].algorithm])
 
 
 def test_only_an_illegal_message_lowers_f_and_the_log_says_so(blobs, caplog):
@@ -240,13 +242,16 @@ def test_only_an_illegal_message_lowers_f_and_the_log_says_so(blobs, caplog):
         rig.rounds.receive(5, b"\xff")
         rig.finish(range(5))
         assert "lacks workers [5, 6]; those that sent illegal messages count as faulty" in caplog.text
-        rig.training.open()
+        rig.coordinator.open()
         for worker in (5, 6):
             rig.pipes[worker].queued[:-1] = []
         for worker in (0, 1, 2, 5, 6):
             rig.serve(worker)
-        rig.training.close()
-        assert rig.training.status == "failed" and "missing: 3, 4. Raise round_timeout" in rig.training.reason
+        rig.coordinator.close()
+        assert (
+            rig.coordinator.status == "failed"
+            and "missing: 3, 4. Raise round_timeout" in rig.coordinator.reason
+        )
 
 
 def test_workers_in_back_off_are_recalled_when_the_quorum_needs_them(blobs):
@@ -266,9 +271,12 @@ def test_workers_in_back_off_are_recalled_when_the_quorum_needs_them(blobs):
     ("change", "told"),
     [
         (lambda hello: setattr(hello, "version", 1), "protocol 1 and the server 2"),
-        (lambda hello: hello.terms.update({"dim": "14"}), "dim is 13 on the server and 14 on the worker"),
-        (lambda hello: hello.terms.pop("method.step"), "method.step is 0.5 on the server and not set"),
-        (lambda hello: hello.terms.update({"x\n\x1b": "1"}), r"x\n\x1b is not set"),
+        (
+            lambda hello: hello.fingerprint.update({"dim": "14"}),
+            "dim is 13 on the server and 14 on the worker",
+        ),
+        (lambda hello: hello.fingerprint.pop("method.step"), "method.step is 0.5 on the server and not set"),
+        (lambda hello: hello.fingerprint.update({"x\n\x1b": "1"}), r"x\n\x1b is not set"),
     ],
 )
 def test_a_worker_is_told_what_differs(blobs, change, told):

@@ -5,17 +5,17 @@ import random
 import numpy as np
 import pytest
 
-from byzwire.common.aggregation import LINKS
-from byzwire.common.aggregation.base import Rule, Stage
+from byzwire.common.aggregation import AGGREGATORS
 from byzwire.common.aggregation.chain import Chain
+from byzwire.common.aggregation.custom import Rule, Stage
+from byzwire.common.config.schema import DEFAULT_CHAIN
 from byzwire.common.methods import METHODS
-from byzwire.common.settings.schema import DEFAULT_CHAIN
 from byzwire.common.wire import frames
 from support.experiments import quadratic
 from support.rig import Peer, assert_mirrors, rig_of
 
-RULES = [name for name, link in LINKS.members.items() if issubclass(link, Rule) and link.ROBUST]
-STAGES = [name for name, link in LINKS.members.items() if issubclass(link, Stage)]
+RULES = [name for name, link in AGGREGATORS.members.items() if issubclass(link, Rule) and link.ROBUST]
+STAGES = [name for name, link in AGGREGATORS.members.items() if issubclass(link, Stage)]
 CHAINS = [
     " ".join(DEFAULT_CHAIN),
     *RULES,
@@ -64,7 +64,7 @@ def play(table, rng, aggregated):
                 come_back(attackers)
             rounds.close()
             yield {peer.worker for peer in attackers}, halted, *aggregated.pop()
-        assert not any(rounds.seats[peer.worker].offences for peer in honest)
+        assert not any(rounds.members[peer.worker].offences for peer in honest)
 
 
 @pytest.mark.parametrize("names", dict.fromkeys(CHAINS))
@@ -76,7 +76,7 @@ def test_no_round_is_aggregated_with_less_than_the_attackers_present(names, monk
         return aggregate(chain, table, present, faulty, *rest)
 
     monkeypatch.setattr(Chain, "__call__", spy)
-    chain, default = Chain([LINKS.parse(name) for name in names.split()]), names == CHAINS[0]
+    chain, default = Chain([AGGREGATORS.parse(name) for name in names.split()]), names == CHAINS[0]
     for f in (1, 2, 3) if default or names in RULES else (1, 2):
         least = max(chain.least_rows(f), f + 1)
         for n in [*range(least, max(least, 4 * f + 1) + 1)] * (10 if default else 1):
@@ -96,7 +96,7 @@ def test_connections_cut_at_any_frame_change_no_bit_and_cost_no_snapshot(method,
         peers = [Peer(rig, worker) for worker in rig.everyone]
         for peer in peers:
             peer.exchange()
-        sessions = [seat.session for seat in rig.rounds.seats]
+        sessions = [member.session for member in rig.rounds.members]
         for _ in range(12):
             rig.rounds.open()
             while rig.rounds.awaited:
@@ -106,7 +106,7 @@ def test_connections_cut_at_any_frame_change_no_bit_and_cost_no_snapshot(method,
                 peer.cut()
             rig.rounds.close()
         assert rig.state() == unbroken.state() and rig.rounds.rejected == 0
-        assert [seat.session for seat in rig.rounds.seats] == sessions
+        assert [member.session for member in rig.rounds.members] == sessions
 
 
 @pytest.mark.parametrize("method", ["byz-ef21-bc", "byz-dasha-page"])
@@ -123,7 +123,7 @@ def test_a_worker_that_was_away_for_some_rounds_catches_up_without_a_snapshot(me
             rig.finish(range(3))
         away.connect()
         rig.rounds.open()
-        assert 3 in rig.rounds.awaited and not rig.rounds.seats[3].asked.snapshot
+        assert 3 in rig.rounds.awaited and not rig.rounds.members[3].asked.snapshot
         away.exchange()
-        assert np.any(away.participant.half.g)
-        assert_mirrors(rig.rounds.half, [away.participant.half])
+        assert np.any(away.participant.algorithm.state.g)
+        assert_mirrors(rig.rounds.algorithm, [away.participant.algorithm])

@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import byzwire
-from byzwire.common.settings.files import read_toml
+from byzwire.common.config.reading import read_toml
 from support import twins
 from support.experiments import same_model
 from support.processes import summary_in

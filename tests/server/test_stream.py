@@ -1,8 +1,8 @@
 import asyncio
 
-from byzwire.common.wire.transport import Timing
-from byzwire.server.meters import Flow
-from byzwire.server.stream import Stream
+from byzwire.common.wire.grpc_options import Timing
+from byzwire.server.monitoring.meters import Flow
+from byzwire.server.transport.stream import Stream
 
 
 class Context:

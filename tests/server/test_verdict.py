@@ -1,6 +1,6 @@
 import pytest
 
-from byzwire.server.verdict import Losses
+from byzwire.server.monitoring.verdict import Losses
 
 
 @pytest.mark.parametrize(

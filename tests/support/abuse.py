@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack, suppress
 import grpc
 import psutil
 
-from byzwire.common.wire import transport
+from byzwire.common.wire import grpc_options
 from byzwire.proto.byzwire_pb2 import Up
-from byzwire.worker.participant import Participant
+from byzwire.runtime.workers import make_workers
 from support.experiments import prepare, quadratic, write_toml
 from support.network import STREAM_ENDED, raw_call
 from support.processes import free_address, rounds_done, until
@@ -57,8 +57,8 @@ async def flood_as_a_stranger(address, worker, hello):
 async def flood_one_connection(address, worker, hello):
     for _ in range(1000):
         async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-            method = channel.stream_stream(f"/{transport.SERVICE}/{transport.METHOD}")
-            calls = [method(metadata=((transport.WORKER_KEY, str(worker)),)) for _ in range(200)]
+            method = channel.stream_stream(f"/{grpc_options.SERVICE}/{grpc_options.METHOD}")
+            calls = [method(metadata=((grpc_options.WORKER_KEY, str(worker)),)) for _ in range(200)]
             await asyncio.wait([asyncio.create_task(stuff(call, hello)) for call in calls], timeout=2)
 
 
@@ -77,7 +77,7 @@ def endure(processes, abuse, seconds, dim=300_000):
     file = write_toml(
         processes.folder / "x.toml", table | {"eval_every": 10, "join_timeout": 3, "grace": 0.1}
     )
-    hello, out = Participant(prepare(table), 0).hello(), processes.folder / "out"
+    hello, out = make_workers(prepare(table), [0])[0].hello(), processes.folder / "out"
     address = free_address()
     processes.worker(file, address, range(7), "--insecure").expect("waits for the server")
     server, _ = processes.server(file, "--insecure", listen=address)

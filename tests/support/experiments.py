@@ -3,9 +3,9 @@
 import numpy as np
 import tomli_w
 
-from byzwire.common.experiment import Experiment
-from byzwire.common.settings.files import load, plain
-from byzwire.worker.attacks import ATTACKS
+from byzwire.common.config.reading import plain
+from byzwire.runtime.experiment import Experiment
+from byzwire.runtime.settings import load
 
 METHODS = ["byz-vr-marina", "byz-vr-marina-2", "byz-dasha-page", "byz-ef21", "byz-ef21-bc"]
 NEWER_METHODS = ["byz-ef21-sgdm", "sgd", "diana", "spider", "ecq-sgd", "double-squeeze"]
@@ -86,7 +86,7 @@ def phishing(folder, attack=None, **changes):
 
 
 def prepare(table, shard=None):
-    return Experiment(load(table, ATTACKS), shard and str(shard))
+    return Experiment(load(table), shard and str(shard))
 
 
 def write_toml(path, table):

@@ -13,8 +13,9 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 
+from byzwire.common.compression import message, rice
 from byzwire.common.errors import ProtocolError
-from byzwire.common.wire import frames, message, rice
+from byzwire.common.wire import frames
 from byzwire.proto.byzwire_pb2 import Up
 from support.experiments import quadratic
 from support.rig import rig_of
@@ -85,16 +86,16 @@ class Target:
             assert rice.encode(indices, size) == body[1:]
 
     def _next_valid_frame(self, rig):
-        seat = rig.rounds.seats[0]
-        if seat.asked and self.pending[rig]:
+        member = rig.rounds.members[0]
+        if member.asked and self.pending[rig]:
             return self.pending[rig].pop(0)
-        if not seat.connection:
+        if not member.connection:
             rig.connect(0)
         if rig.rounds.is_open:
             rig.finish(rig.everyone[1:])
-            assert np.isfinite(rig.rounds.half.x).all()
-        if not seat.synced:  # Forgive it, or it would be asked ever more rarely, and only for snapshots.
-            seat.resync.strikes = seat.resync.until = 0
+            assert np.isfinite(rig.rounds.algorithm.state.x).all()
+        if not member.synced:  # Forgive it, or it would be asked ever more rarely, and only for snapshots.
+            member.resync.strikes = member.resync.until = 0
             rig.play()
         rig.rounds.open()
         self.pending[rig] = rig.held_back(0)
@@ -104,7 +105,7 @@ class Target:
         rounds = rig.rounds
         before, others, fresh, rejected = (
             rig.state(),
-            rounds.half.rows[1:].copy(),
+            rounds.algorithm.state.rows[1:].copy(),
             set(rounds.fresh),
             rounds.rejected,
         )
@@ -115,7 +116,10 @@ class Target:
         self.outcomes[outcome] += 1
         if outcome != "accepted":
             assert rig.state() == before and rounds.fresh == fresh
-        assert np.isfinite(rounds.half.rows).all() and (rounds.half.rows[1:] == others).all()
+        assert (
+            np.isfinite(rounds.algorithm.state.rows).all()
+            and (rounds.algorithm.state.rows[1:] == others).all()
+        )
         if self.outcomes.total() % 100_000 == 0:
             print(dict(self.outcomes), flush=True)
 
@@ -141,8 +145,7 @@ def with_hypothesis(target, count):
 def with_atheris(target, count):
     import atheris
 
-    from byzwire.common.compressors import rand_k, top_k
-    from byzwire.common.wire import codec
+    from byzwire.common.compression import codec, rand_k, top_k
     from byzwire.server import rounds
 
     for kind in (

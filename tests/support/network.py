@@ -5,13 +5,14 @@ from contextlib import asynccontextmanager
 
 import grpc
 
-from byzwire.common.wire import transport
+from byzwire.common.wire import grpc_options
 from byzwire.common.wire.channel import channel_to
-from byzwire.server.admission import Gate
-from byzwire.server.network import Server
+from byzwire.runtime.workers import make_workers
+from byzwire.server.transport.authentication import Authenticator
+from byzwire.server.transport.listener import Listener
 from byzwire.worker.client import Client, Route
-from byzwire.worker.participant import Participant, host
-from support.rig import training_of
+from support.experiments import prepare
+from support.rig import coordinator_of
 
 
 def token_of(worker):
@@ -19,22 +20,23 @@ def token_of(worker):
 
 
 class Cluster:
-    def __init__(self, training, server, timing):
-        self.training, self.server, self.rounds = training, server, training.rounds
+    def __init__(self, experiment, coordinator, server, timing):
+        self.experiment = experiment
+        self.coordinator, self.server, self.rounds = coordinator, server, coordinator.rounds
         self.address = f"127.0.0.1:{server.port}"
         self.timing = timing
         self.clients, self.tasks = {}, {}
-        self.done = asyncio.create_task(server.run(training))
+        self.done = asyncio.create_task(server.run(coordinator))
 
     def start(self, ids, address=None, attack=None):
-        for participant in host(self.training.experiment, list(ids), lambda _: None, attack):
+        for participant in make_workers(self.experiment, list(ids), lambda _: None, attack):
             worker = participant.worker
             route = Route(address or self.address, token_of(worker), timing=self.timing)
             self.clients[worker] = Client(participant, route)
             self.tasks[worker] = asyncio.create_task(self.clients[worker].run())
 
     def hello(self, worker):
-        return Participant(self.training.experiment, worker).hello()
+        return make_workers(self.experiment, [worker])[0].hello()
 
     async def until(self, condition):
         async with asyncio.timeout(60):
@@ -46,18 +48,17 @@ class Cluster:
         await self.until(lambda: self.rounds.round >= target)
 
     async def stop(self):
-        self.server.interrupt()
+        self.server.waiter.interrupt()
         return await self.done
 
 
 @asynccontextmanager
 async def cluster_of(table, timing=None, token=token_of, watcher=None):
-    timing = timing or transport.Timing()
-    with training_of(table, watcher) as training:
-        server = Server(
-            training.experiment, "127.0.0.1:0", Gate(len(training.rounds.seats), token), timing=timing
-        )
-        cluster = Cluster(training, server, timing)
+    timing = timing or grpc_options.Timing()
+    with coordinator_of(experiment := prepare(table), watcher) as coordinator:
+        authenticator = Authenticator(experiment.settings.workers, token)
+        server = Listener(experiment.plan, "127.0.0.1:0", authenticator, timing=timing)
+        cluster = Cluster(experiment, coordinator, server, timing)
         try:
             yield cluster
         finally:
@@ -69,12 +70,14 @@ async def cluster_of(table, timing=None, token=token_of, watcher=None):
 @asynccontextmanager
 async def raw_call(address, worker, token=None, options=()):
     """A stream on a connection of its own, on which the test writes whatever it likes."""
-    options = [*transport.worker_options(transport.Timing(), 1 << 20), *options]
-    metadata = [(transport.WORKER_KEY, str(worker))]
+    options = [*grpc_options.worker_options(grpc_options.Timing(), 1 << 20), *options]
+    metadata = [(grpc_options.WORKER_KEY, str(worker))]
     if token != "":
-        metadata.append((transport.TOKEN_KEY, f"Bearer {token or token_of(worker)}"))
+        metadata.append((grpc_options.TOKEN_KEY, f"Bearer {token or token_of(worker)}"))
     async with channel_to(address, None, options) as channel:
-        yield channel.stream_stream(f"/{transport.SERVICE}/{transport.METHOD}")(metadata=tuple(metadata))
+        yield channel.stream_stream(f"/{grpc_options.SERVICE}/{grpc_options.METHOD}")(
+            metadata=tuple(metadata)
+        )
 
 
 STREAM_ENDED = (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError)

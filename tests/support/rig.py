@@ -9,28 +9,25 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from byzwire.proto.byzwire_pb2 import Down, Up
+from byzwire.runtime.simulation import Simulation
+from byzwire.server.coordinator import Coordinator
 from byzwire.server.folder import RunFolder
-from byzwire.server.training import Training
-from byzwire.simulation import Simulation
 from byzwire.worker.session import Session
 from support.experiments import prepare
 
 
 @contextmanager
-def training_of(table, watcher=None):
-    experiment = prepare(table)
-    with TemporaryDirectory() as out, RunFolder(Path(out), experiment, resume=False) as folder:
-        yield Training(
-            experiment, experiment.initial_model(), experiment.streams, folder, time.monotonic(), watcher
-        )
+def coordinator_of(experiment, watcher=None):
+    plan, model = experiment.plan, experiment.served_model()
+    with TemporaryDirectory() as out, RunFolder(Path(out), plan, resume=False, resumable=False) as folder:
+        yield Coordinator(plan, model, plan.streams, folder, time.monotonic(), watcher)
 
 
 class Rig(Simulation):
-    def __init__(self, training):
-        super().__init__(training, lambda _: None)
-        self.rounds = training.rounds
+    def __init__(self, coordinator, experiment):
+        super().__init__(coordinator, experiment)
+        self.experiment, self.rounds = experiment, coordinator.rounds
         self.everyone = range(len(self.pipes))
-        training.begin()
         for worker in self.everyone:
             self.connect(worker)
 
@@ -42,7 +39,7 @@ class Rig(Simulation):
     def finish(self, answering=None):
         for worker in self.everyone if answering is None else answering:
             self.serve(worker)
-        self.rounds.close()
+        self.rounds.close(self.rounds.aggregate())
 
     def held_back(self, worker):
         """Let a worker compute its answer, and return the frames instead of delivering them."""
@@ -56,7 +53,7 @@ class Rig(Simulation):
         return Up.FromString(*self.held_back(worker))
 
     def state(self):
-        return {name: array.tobytes() for name, array in self.rounds.half.state().items()}
+        return {name: array.tobytes() for name, array in vars(self.rounds.algorithm.state).items()}
 
 
 class Peer:
@@ -65,7 +62,7 @@ class Peer:
     def __init__(self, rig, worker):
         self.rounds, self.worker = rig.rounds, worker
         self.participant, self.pipe = rig.participants[worker], rig.pipes[worker]
-        self.session, self.unsent = Session(self.participant.experiment.context), []
+        self.session, self.unsent = Session(self.participant.plan.broadcasts), []
 
     def cut(self):
         if self.pipe.is_open:
@@ -75,7 +72,7 @@ class Peer:
     def forget(self):
         """As a new process would."""
         self.cut()
-        self.session = Session(self.participant.experiment.context)
+        self.session = Session(self.participant.plan.broadcasts)
 
     def connect(self):
         if not self.pipe.is_open:
@@ -99,19 +96,19 @@ class Peer:
             if event.welcome.session == self.session.id:
                 self.unsent = list(self.session.rest_of_reply(event.welcome))
                 return
-            self.session = Session(self.participant.experiment.context, event.welcome.session)
+            self.session = Session(self.participant.plan.broadcasts, event.welcome.session)
         if event and (reply := self.participant.handle(event)):
             self.session.reply, self.unsent = reply, list(reply)
 
 
 @contextmanager
 def rig_of(table):
-    with training_of(table) as training:
-        yield Rig(training)
+    with coordinator_of(experiment := prepare(table)) as coordinator:
+        yield Rig(coordinator, experiment)
 
 
-def assert_mirrors(server, halves):
+def assert_mirrors(server, algorithms):
     """The mirror rule, for workers that have answered the latest broadcast of a round still open."""
-    for half in halves:
-        np.testing.assert_array_equal(half.g, server.rows[half.worker], f"row {half.worker}")
-        np.testing.assert_array_equal(half.x, server.point(), f"point of {half.worker}")
+    for one in algorithms:
+        np.testing.assert_array_equal(one.state.g, server.state.rows[one.id], f"row {one.id}")
+        np.testing.assert_array_equal(one.state.x, server.parts.downlink.point(server), f"point of {one.id}")

@@ -4,8 +4,8 @@ from scipy import stats
 
 import byzwire
 from byzwire import InputError
+from byzwire.runtime.workers import make_workers
 from byzwire.worker.attacks import ATTACKS
-from byzwire.worker.participant import host
 from support import twins
 from support.experiments import METHODS, PROTOCOL_ATTACKS, make_blobs, prepare, quadratic, small, write_libsvm
 from support.rig import assert_mirrors, rig_of
@@ -23,7 +23,7 @@ def test_with_accept_dense_the_rows_on_the_server_equal_the_formulas(blobs, meth
     with rig_of(table | {"precision": "float64"}) as rig:
         for _ in range(15):
             rig.play()
-            rows = rig.rounds.half.rows
+            rows = rig.rounds.algorithm.state.rows
             np.testing.assert_allclose(rows[5:], [GOALS[attack](rows[:5], 2.5)] * 2, atol=1e-14)
 
 
@@ -31,7 +31,7 @@ def rows_under(blobs, attack, chain="median"):
     table = small(blobs, attack=attack, defense={"tolerate": 2, "accept_dense": True, "chain": chain})
     with rig_of(table | {"precision": "float64"}) as rig:
         rig.play(rounds=3)
-        return rig.rounds.half.rows
+        return rig.rounds.algorithm.state.rows
 
 
 @pytest.mark.parametrize(("attack", "measure"), [("min-max", np.max), ("min-sum", np.sum)])
@@ -60,7 +60,7 @@ def test_mimic_and_gaussian(blobs):
         byzwire.run(small(blobs, attack={"name": "mimic", "worker": 5}), simulate=True)
     with rig_of(quadratic(20_000, attackers={"attack": {"name": "gaussian", "mean": 1, "scale": 3}})) as rig:
         rig.play()
-        assert stats.kstest(rig.rounds.half.rows[3], "norm", (1, 3)).pvalue > 0.01
+        assert stats.kstest(rig.rounds.algorithm.state.rows[3], "norm", (1, 3)).pvalue > 0.01
 
 
 @pytest.mark.parametrize("attack", ["bit-flip", "ipm", "nan", "huge", "malformed"])
@@ -73,11 +73,13 @@ def test_attacks_work_through_every_packed_compressor_and_the_mirrors_hold(blobs
         rig.rounds.open()
         for worker in rig.everyone:
             rig.serve(worker)
-        assert_mirrors(rig.rounds.half, [participant.half for participant in rig.participants[:5]])
+        assert_mirrors(rig.rounds.algorithm, [participant.algorithm for participant in rig.participants[:5]])
         assert attack == "huge" or (rig.rounds.rejected > 0) == (attack in ("nan", "malformed"))
-        assert rig.training.experiment.task.evaluate(rig.rounds.half.x).loss < 0.6
+        assert rig.experiment.task.evaluate(rig.rounds.algorithm.state.x).loss < 0.6
         if attack == "bit-flip":
-            np.testing.assert_array_equal(rig.rounds.half.rows[6], -rig.participants[6].half.g)
+            np.testing.assert_array_equal(
+                rig.rounds.algorithm.state.rows[6], -rig.participants[6].algorithm.state.g
+            )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -87,22 +89,24 @@ def test_otherwise_an_attacker_sends_the_best_legal_message(blobs, method):
         table["method"]["p"] = 1e-9
     with rig_of(table) as rig:
         rig.play()
-        server = rig.rounds.half
+        server = rig.rounds.algorithm
         for round in range(1, 10):
-            expected = (server.g if method == "byz-vr-marina" else server.rows[6]).copy()
+            expected = (server.state.g if method == "byz-vr-marina" else server.state.rows[6]).copy()
             rig.play()
-            goal = GOALS["alie"](server.rows[:5], 1.5)
+            goal = GOALS["alie"](server.state.rows[:5], 1.5)
             drawn = twins.subset(twins.key(3, twins.UPLINK, 6, round), 13, 3)
             kept = twins.top_k(goal - expected, 3) if "ef21" in method else drawn
             expected[kept] = goal[kept]
-            np.testing.assert_allclose(server.rows[6], expected, atol=1e-14)
+            np.testing.assert_allclose(server.state.rows[6], expected, atol=1e-14)
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_a_bit_flippers_row_is_minus_its_honest_one(blobs, method):
     with rig_of(small(blobs, method, "bit-flip")) as rig:
         rig.play(rounds=15)
-        np.testing.assert_array_equal(rig.rounds.half.rows[6], -rig.participants[6].half.g)
+        np.testing.assert_array_equal(
+            rig.rounds.algorithm.state.rows[6], -rig.participants[6].algorithm.state.g
+        )
 
 
 def test_a_label_flipper_trains_on_all_rows_with_the_classes_reversed(tmp_path):
@@ -113,21 +117,24 @@ def test_a_label_flipper_trains_on_all_rows_with_the_classes_reversed(tmp_path):
     with rig_of(small(paths[0], attack="label-flip", model=model)) as rig:
         rig.play()
         np.testing.assert_array_equal(
-            rig.rounds.half.rows[6], flipped.task.loss(None).gradient(flipped.initial_model())
+            rig.rounds.algorithm.state.rows[6],
+            flipped.task.loss(None).minibatch(flipped.served_model().x, None, 0),
         )
 
 
 def test_alie_does_nothing_where_the_honest_workers_agree(blobs):
     with rig_of(small(blobs, attack="alie", data={"train": blobs, "split": "shared"})) as rig:
         rig.play(rounds=10)
-        np.testing.assert_allclose(rig.rounds.half.rows[6], rig.rounds.half.rows[0], atol=1e-7)
+        np.testing.assert_allclose(
+            rig.rounds.algorithm.state.rows[6], rig.rounds.algorithm.state.rows[0], atol=1e-7
+        )
 
 
 @pytest.mark.parametrize("attack", ["alie", "ipm"])
 def test_omniscient_attacks_are_refused_on_private_data(blobs, attack):
     experiment = prepare(small(None, data={"features": 12, "classes": 2}), blobs)
     with pytest.raises(InputError, match="private"):
-        host(experiment, [0], lambda _: None, ATTACKS.parse(attack))
+        make_workers(experiment, [0], lambda _: None, ATTACKS.parse(attack))
 
 
 @pytest.mark.parametrize("attack", PROTOCOL_ATTACKS)

@@ -1,15 +1,16 @@
 """Attacks, as settings of the ordinary worker."""
 
-from byzwire.common.component import Table
-from byzwire.worker.attacks.base import Attack
+from byzwire.common.components import Registry
+from byzwire.worker.attacks.base import BaseAttack
+from byzwire.worker.attacks.custom import Attack, FunctionAttack
 from byzwire.worker.attacks.flips import BitFlip, LabelFlip
 from byzwire.worker.attacks.noise import Gaussian
-from byzwire.worker.attacks.omniscient import Alie, CustomAttack, Ipm, Mimic, MinMax, MinSum
+from byzwire.worker.attacks.omniscient import Alie, Ipm, Mimic, MinMax, MinSum
 from byzwire.worker.attacks.protocol import Flood, Huge, Malformed, NotANumber, Replay, Stall
 
-ATTACKS: Table[Attack] = Table(
+ATTACKS: Registry[BaseAttack] = Registry(
     "attack",
     *(BitFlip, LabelFlip, Alie, Ipm, Mimic, MinMax, MinSum, Gaussian),
     *(NotANumber, Huge, Malformed, Replay, Stall, Flood),
-    custom=CustomAttack,
+    custom=(Attack, FunctionAttack),
 )

@@ -2,64 +2,73 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar
 
-from byzwire.common.arrays import Buffer, Floats
-from byzwire.common.component import Component
-from byzwire.common.methods.base import Broadcast, WorkerHalf
+import numpy as np
+
+from byzwire.common.aggregation.chain import Chain
+from byzwire.common.components import Component, State
+from byzwire.common.compression.message import Message
+from byzwire.common.config.plan import Plan
+from byzwire.common.config.schema import Settings
+from byzwire.common.methods.algorithms import WorkerAlgorithm
 from byzwire.common.models.base import Loss
-from byzwire.common.settings.schema import Settings
-from byzwire.common.streams import Purpose
-from byzwire.common.wire import frames
-from byzwire.common.wire.message import Message
+from byzwire.common.numerics import Buffer, Floats
+from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.wire.broadcasts import Broadcast
+from byzwire.common.wire.frames import split
 from byzwire.proto.byzwire_pb2 import Up
-from byzwire.worker.intel import Intel
+from byzwire.worker.attacks.honest_view import HonestView
 
 
 @dataclass(slots=True)
 class Turn:
-    """One broadcast that a worker must answer, and what it can do about it."""
+    """One broadcast that an attacker must answer, and what it can do about it."""
 
     broadcast: Broadcast
-    half: WorkerHalf
-    settings: Settings
-    intel: Intel | None
+    worker: WorkerAlgorithm  # The honest worker that it wraps.
+    plan: Plan
+    view: HonestView
+    state: State
 
     def honest(self) -> Message:
-        return self.half.answer(self.broadcast)
+        return self.worker.answer(self.broadcast)
 
     def steer(self, goal: Floats) -> Message:
         """The legal message that brings this worker's row on the server nearest to `goal`."""
-        half, broadcast = self.half, self.broadcast
-        goal = goal.astype(half.context.dtype)
-        if self.settings.defense.accept_dense or half.method.wants_dense(broadcast):
-            message = Message(goal, overwrite=True)
-        else:
-            gap = goal - half.base(broadcast)
-            message = half.context.uplink.contract(gap, half.worker, broadcast.round)
-        half.mirror(message, broadcast)
-        return message
+        worker, broadcast = self.worker, self.broadcast
+        goal = goal.astype(worker.state.g.dtype)
+        if self.plan.settings.defense.accept_dense or worker.parts.wants_dense(broadcast):
+            return worker.mirror(Message(goal, overwrite=True), broadcast)
+        gap = goal - worker.parts.uplink.base(worker.state, broadcast)
+        return worker.mirror(worker.codec.contract(gap, worker.id, broadcast.round), broadcast)
+
+    def try_chain(self, rows: Floats) -> Floats:
+        """What the server's chain makes of these rows, but for its state and its secret draws."""
+        chain, guess = (
+            Chain(self.plan.settings.defense.chain),
+            Streams(b"the server's own buckets are secret"),
+        )
+        return chain(rows, np.arange(len(rows)), self.plan.tolerate, guess, self.broadcast.round)
 
     @property
     def key(self) -> int:
-        return self.half.context.streams.key(Purpose.ATTACK, self.half.worker, self.broadcast.round)
+        return self.plan.streams.key(Purpose.ATTACK, self.worker.id, self.broadcast.round)
 
     def choose(self, count: int) -> int:
         """One of range(count), at random."""
         return self.key % count
 
 
-class Attack(Component):
+class BaseAttack(Component):
     """Each hook's default is what an honest worker does."""
-
-    OMNISCIENT: ClassVar[bool] = False
 
     name: str
 
-    def require(self, honest: int) -> None:
-        """Refuse options that cannot work beside `honest` honest workers."""
+    def watches(self, honest: int, *, private: bool) -> bool:
+        """Whether it looks at the rows of the `honest` honest workers. It refuses here what cannot work."""
+        return False
 
-    def loss(self, loss: Loss) -> Loss:
+    def loss(self, loss: Loss, plan: Plan) -> Loss:
         return loss
 
     def message(self, turn: Turn) -> Message:
@@ -67,11 +76,8 @@ class Attack(Component):
 
     def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         """`up` is the reply without its `data`, which is the encoded message."""
-        return frames.split(up, up.reply, data)
+        return split(up, up.reply, data)
 
     def delay(self, settings: Settings) -> float:
         """Seconds to wait before sending."""
         return 0.0
-
-
-HONEST = Attack(name="honest")

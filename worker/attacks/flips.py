@@ -1,11 +1,12 @@
 """Attacks that run the honest protocol on the attacker's own, and get one thing backwards."""
 
+from byzwire.common.compression.message import Message
+from byzwire.common.config.plan import Plan
 from byzwire.common.models.base import Loss
-from byzwire.common.wire.message import Message
-from byzwire.worker.attacks.base import Attack, Turn
+from byzwire.worker.attacks.base import BaseAttack, Turn
 
 
-class BitFlip(Attack):
+class BitFlip(BaseAttack):
     name: str = "bit-flip"
 
     def message(self, turn: Turn) -> Message:
@@ -13,8 +14,8 @@ class BitFlip(Attack):
         return message.carrying(-message.floats)
 
 
-class LabelFlip(Attack):
+class LabelFlip(BaseAttack):
     name: str = "label-flip"
 
-    def loss(self, loss: Loss) -> Loss:
+    def loss(self, loss: Loss, plan: Plan) -> Loss:
         return loss.flipped()

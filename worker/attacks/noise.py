@@ -1,16 +1,15 @@
 """An attack that needs no knowledge at all."""
 
-from pydantic import Field
+from byzwire.common.components import setting
+from byzwire.common.compression.message import Message
+from byzwire.common.numerics.draws import normal
+from byzwire.worker.attacks.base import BaseAttack, Turn
 
-from byzwire.common.streams import normal
-from byzwire.common.wire.message import Message
-from byzwire.worker.attacks.base import Attack, Turn
 
-
-class Gaussian(Attack):
+class Gaussian(BaseAttack):
     name: str = "gaussian"
-    mean: float = 0.0
-    scale: float = Field(default=1.0, ge=0)
+    mean: float = setting(0.0, "The noise's mean.")
+    scale: float = setting(1.0, "Its deviation.", ge=0)
 
     def message(self, turn: Turn) -> Message:
-        return turn.steer(self.mean + self.scale * normal(turn.key, turn.half.g.size))
+        return turn.steer(self.mean + self.scale * normal(turn.key, turn.worker.state.g.size))

@@ -6,60 +6,59 @@ from collections.abc import Callable
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
 
-from byzwire.common import plugins
-from byzwire.common.aggregation.chain import Chain
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.arrays import Floats
-from byzwire.common.component import AnyCase, Plugin, settled
+from byzwire.common.components import AnyCase, setting
+from byzwire.common.compression.message import Message
 from byzwire.common.errors import InputError
-from byzwire.common.jit import reduction
-from byzwire.common.settings.schema import Settings
-from byzwire.common.streams import Purpose, Streams, generator
-from byzwire.common.vector_math import squared_norm
-from byzwire.common.wire.message import Message
-from byzwire.worker.attacks.base import Attack, Turn
-from byzwire.worker.intel import Intel
+from byzwire.common.numerics import Floats, reduction
+from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.worker.attacks.base import BaseAttack, Turn
 
 Strength = Annotated[float | Literal["optimal"], AnyCase]
 
 
-class Omniscient(Attack):
-    OMNISCIENT = True
+def require_view(title: str, honest: int, *, private: bool) -> bool:
+    if private:
+        raise InputError(f"attack: {title} must know the honest workers' data, which is private here")
+    if not honest:
+        raise InputError(f"{title} needs at least one honest worker to shadow")
+    return True
+
+
+class Omniscient(BaseAttack):
+    def watches(self, honest: int, *, private: bool) -> bool:
+        return require_view(self.title, honest, private=private)
 
     def message(self, turn: Turn) -> Message:
-        intel, round = settled(turn.intel), turn.broadcast.round
         # The attackers collude, so one goal serves all who share this view.
-        return turn.steer(intel.once(round, id(self), lambda: self.goal(intel, turn.settings, round)))
+        return turn.steer(turn.view.once(turn.broadcast.round, id(self), lambda: self.goal(turn)))
 
     @abstractmethod
-    def goal(self, intel: Intel, settings: Settings, round: int) -> Floats: ...
+    def goal(self, turn: Turn) -> Floats: ...
 
 
 class Directed(Omniscient):
     """An attack of strength z, which may be chosen anew in each round to move the aggregate most."""
 
-    z: Strength
+    z: Strength = setting(..., "The strength, or `optimal` for the one that moves the aggregate most.")
 
     @abstractmethod
     def aim(self, mu: Floats, sigma: Floats, z: float) -> Floats: ...
 
-    def goal(self, intel: Intel, settings: Settings, round: int) -> Floats:
-        mu, sigma = intel.moments(round)
+    def goal(self, turn: Turn) -> Floats:
+        mu, sigma = turn.view.moments(turn.broadcast.round)
         if self.z != "optimal":
             return self.aim(mu, sigma, self.z)
-        honest, chain = intel.rows, Chain(settings.defense.chain)
-        table = np.array([*honest, *honest[:1] * (settings.workers - len(honest))])
-        guess = Streams(b"the server's own buckets are secret")
+        honest = turn.view.rows
+        rows = np.array([*honest, *honest[:1] * (turn.plan.settings.workers - len(honest))])
 
         def harm(z: float) -> float:
             with np.errstate(over="ignore"):
-                table[len(honest) :] = self.aim(mu, sigma, z)
-            if not np.isfinite(table[-1]).all():
+                rows[len(honest) :] = self.aim(mu, sigma, z)
+            if not np.isfinite(rows[-1]).all():
                 return -1.0
-            result = chain(table, np.arange(len(table)), settled(settings.defense.tolerate), guess, round)
-            return squared_norm(result - mu)
+            return squared_norm(turn.try_chain(rows) - mu)
 
         finite = all(np.isfinite(row).all() for row in honest)
         return self.aim(mu, sigma, _most_harmful(harm) if finite else 0.0)
@@ -98,16 +97,17 @@ class Mimic(Omniscient):
     """Karimireddy, He and Jaggi (2022): copy one honest worker, so that its data counts for too much."""
 
     name: str = "mimic"
-    worker: int = Field(default=0, ge=0)
+    worker: int = setting(0, "The honest worker to copy.", ge=0)
 
-    def require(self, honest: int) -> None:
-        if self.worker >= honest:
+    def watches(self, honest: int, *, private: bool) -> bool:
+        if self.worker >= honest > 0:
             raise InputError(
                 f"attack.worker: mimic copies one of the {honest} honest workers, counted from 0"
             )
+        return super().watches(honest, private=private)
 
-    def goal(self, intel: Intel, settings: Settings, round: int) -> Floats:
-        return intel.rows[self.worker]
+    def goal(self, turn: Turn) -> Floats:
+        return turn.view.rows[self.worker]
 
 
 @reduction
@@ -132,15 +132,15 @@ class MinMax(Omniscient):
         squares = distances.mean(axis=1) - distances.mean() / 2
         return float((np.sqrt(np.maximum(along**2 + distances.max() - squares, 0)) - along).min())
 
-    def goal(self, intel: Intel, settings: Settings, round: int) -> Floats:
-        mu, sigma = intel.moments(round)
+    def goal(self, turn: Turn) -> Floats:
+        mu, sigma = turn.view.moments(turn.broadcast.round)
         length = math.sqrt(squared_norm(sigma))
         if not 0 < length < np.inf:
             return mu
-        table = np.array(intel.rows)
-        distances = Rows.of(table, np.arange(len(table))).distances()
-        distances *= 2 * (len(table) - 1) * len(table) / distances.sum()  # Now in units of |sigma|^2.
-        along = np.array([_offset_along(row, mu, sigma) for row in table]) / length**2
+        rows = np.array(turn.view.rows)
+        distances = Rows.of(rows, np.arange(len(rows))).distances()
+        distances *= 2 * (len(rows) - 1) * len(rows) / distances.sum()  # Now in units of |sigma|^2.
+        along = np.array([_offset_along(row, mu, sigma) for row in rows]) / length**2
         return mu - self.reach(distances, along) * sigma
 
 
@@ -151,15 +151,3 @@ class MinSum(MinMax):
 
     def reach(self, distances: Floats, along: Floats) -> float:
         return float(np.sqrt(distances.mean(axis=1).max() - distances.mean() / 2))
-
-
-class CustomAttack(Plugin, Omniscient):
-    """A user's own function of the honest rows, which returns the goal."""
-
-    ARGUMENTS = "honest, rng"
-
-    def goal(self, intel: Intel, settings: Settings, round: int) -> Floats:
-        honest, key = np.array(intel.rows), Streams.from_seed(settings.seed).key(Purpose.ATTACK, 0, round)
-        with plugins.blaming(self.name):
-            goal = self.target(honest, generator(key), **self.options)
-            return plugins.as_vector(goal, honest.shape[1], honest.dtype)

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from byzwire.common.arrays import Buffer
-from byzwire.common.component import AnyCase
-from byzwire.common.settings.schema import Settings
-from byzwire.common.wire.message import Message
+from byzwire.common.components import AnyCase, setting
+from byzwire.common.compression.message import Message
+from byzwire.common.config.schema import Settings
+from byzwire.common.numerics import Buffer
 from byzwire.proto.byzwire_pb2 import DENSE, TOP_K, Up
-from byzwire.worker.attacks.base import Attack, Turn
+from byzwire.worker.attacks.base import BaseAttack, Turn
 
 _ROUNDS_PER_OVERFLOW = 100
 
@@ -22,7 +22,7 @@ def _behaves(turn: Turn) -> bool:
     return turn.broadcast.snapshot and turn.choose(2) == 0
 
 
-class NotANumber(Attack):
+class NotANumber(BaseAttack):
     """A message of the right shape with one NaN or Inf in it."""
 
     name: str = "nan"
@@ -36,21 +36,21 @@ class NotANumber(Attack):
         return message.carrying(values)
 
 
-class Huge(Attack):
+class Huge(BaseAttack):
     """Holds its row near the largest finite value, which is legal, and now and then tries to overflow it."""
 
     name: str = "huge"
 
     def message(self, turn: Turn) -> Message:
-        row = turn.half.g
-        huge = (-1) ** turn.half.worker * 0.88 * float(np.finfo(row.dtype).max)
+        row = turn.worker.state.g
+        huge = (-1) ** turn.worker.id * 0.88 * float(np.finfo(row.dtype).max)
         message = turn.steer(np.full(row.size, huge))
         if turn.broadcast.round % _ROUNDS_PER_OVERFLOW == 1:
             return message.carrying(np.full_like(message.floats, huge))
         return message
 
 
-class Malformed(Attack):
+class Malformed(BaseAttack):
     """A reply that is broken in one of several ways."""
 
     name: str = "malformed"
@@ -76,7 +76,7 @@ class Malformed(Attack):
         return super().frames(turn, up, data)
 
 
-class Replay(Attack):
+class Replay(BaseAttack):
     """A valid message for the round before."""
 
     name: str = "replay"
@@ -87,13 +87,13 @@ class Replay(Attack):
         return super().frames(turn, up, data)
 
 
-class Stall(Attack):
+class Stall(BaseAttack):
     """Answers round 0 and then falls silent, or sends every reply after a delay."""
 
     name: str = "stall"
     seconds: Annotated[
         Annotated[float, Field(ge=0, le=1e7)] | Literal["forever", "just-in-time"], AnyCase
-    ] = "forever"
+    ] = setting("forever", "The delay of each reply.")
 
     def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         return () if self.seconds == "forever" and up.reply.round else super().frames(turn, up, data)
@@ -104,11 +104,11 @@ class Stall(Attack):
         return 0.0 if self.seconds == "forever" else self.seconds
 
 
-class Flood(Attack):
+class Flood(BaseAttack):
     """Sends each reply over and over, and reconnects whenever it is thrown out."""
 
     name: str = "flood"
-    copies: int = Field(default=1000, ge=2, le=10**9)
+    copies: int = setting(1000, "How often it sends each reply.", ge=2, le=10**9)
 
     def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         return chain.from_iterable(repeat(list(super().frames(turn, up, data)), self.copies))

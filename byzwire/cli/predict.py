@@ -1,0 +1,22 @@
+"""`byzwire predict`."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from byzwire.cli.options import RunDir, TrustCode
+
+
+def predict(
+    folder: RunDir,
+    data: Annotated[str, Argument(metavar="DATA", help="A data file, with or without labels.")],
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add each class's, as a CSV file.")
+    ] = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Print a trained model's prediction for each row, in the data's own labels."""
+    from byzwire.prediction import Predictor, write_predictions
+
+    write_predictions(Predictor(folder, trust_code=trust_code), data, sys.stdout, probabilities=probabilities)

@@ -1,0 +1,1 @@
+"""Deploying an experiment: keys, the compose project, and what its containers do first."""

@@ -1,0 +1,1 @@
+"""Starting a run: simulated, on this machine, as a server or as a site."""

@@ -1,0 +1,139 @@
+"""From settings to a run's pieces: the data, the model on it, and the plan with every default filled in."""
+
+import math
+
+import numpy as np
+
+from byzwire.common.aggregation.chain import Chain
+from byzwire.common.components import user_code
+from byzwire.common.config.plan import WORKER_VECTORS, Plan
+from byzwire.common.config.schema import Settings
+from byzwire.common.data.dataset import Dataset
+from byzwire.common.data.loading import load_private, load_shared
+from byzwire.common.data.section import DataSection
+from byzwire.common.errors import InputError
+from byzwire.common.memory import THREADS_BYTES, require_memory, share_one_heap_if_limited
+from byzwire.common.methods.base import Method
+from byzwire.common.models.saved import SavedModel, serialise
+from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.runtime.settings import ExperimentSettings
+from byzwire.server.coordinator import ServedModel
+
+MAX_DIM = 1_000_000_000
+
+
+class Experiment:
+    """`shard` is the path of a worker's private data. `local` says that all the workers run here."""
+
+    def __init__(
+        self, settings: ExperimentSettings, shard: str | None = None, *, local: bool = False
+    ) -> None:
+        dtype, streams = np.dtype(settings.precision), Streams.from_seed(settings.seed)
+        section, self.data = _load(settings, shard, local, streams)
+        model = settings.model.resolve(self.data)
+        self.task = model.bind(self.data, dtype, settings.honest, streams.key(Purpose.MODEL))
+        if self.task.dim > MAX_DIM:
+            raise InputError(f"model: {self.task.dim:,} parameters are above the limit of {MAX_DIM:,}")
+        self.require_memory("a worker", WORKER_VECTORS)
+        chain = settings.defense.chain_for(settings.method)
+        tolerate = settings.defense.tolerance(Chain(chain), settings.workers)
+        self.settings = settings.updated(
+            data=section,
+            model=model,
+            method=self._resolve_method(settings),
+            defense=settings.defense.updated(tolerate=tolerate, chain=chain),
+        ).filled(
+            eval_every=max(1, min(settings.rounds, 10_000) // model.EVALUATIONS),
+            checkpoint_every=min(1000, max(100, settings.rounds // 5)),
+        )
+        self.plan = Plan(self.settings, self.task.parameters, self.data.digest if self.data else None)
+
+    @property
+    def private(self) -> bool:
+        return self.data is not None and self.data.private
+
+    def _resolve_method(self, settings: Settings) -> Method:
+        task, rows = self.task, settings.data.rows if settings.data else None
+        if rows is None:
+            held = (self.data.shards or filter(None, [self.data.train])) if self.data else ()
+            rows = min((shard.rows.size for shard in held), default=1)
+        method = settings.method.resolve(task.dim, rows)
+        method = method.updated(schedule=method.schedule.resolve(settings.rounds))
+        if method.parts().estimator.needs_gradients and not task.has_gradient:
+            raise InputError(
+                f"method.name: {method.title} needs the model's `gradient`; add it, or use zo-sgd"
+            )
+        if self.data and self.data.train and min(rows, getattr(method, "batch", rows)) < task.least_batch:
+            raise InputError(
+                f"method.batch: this model needs batches, and shards, of {task.least_batch} or more"
+            )
+        if method.step != "auto":
+            return method
+        if not 0 < (smoothness := task.smoothness()) < math.inf:
+            raise InputError('method.step: "auto" finds no curvature to go by in this data; give a number')
+        step = method.step_share(task.dim, settings.workers) / smoothness * method.step_gain(task.flattening)
+        # Two digits, so that machines whose arithmetic differs in the last bits agree on it.
+        return method.updated(step=float(f"{step:.2g}"))
+
+    def require_memory(self, what: str, vectors: int, elsewhere: int = 0) -> None:
+        """This process holds `vectors` arrays of the model's size, and others on this machine `elsewhere`."""
+        share_one_heap_if_limited()
+        size, what = (
+            self.task.dim * self.task.parameters.dtype.itemsize,
+            f"with {self.task.dim:,} parameters, {what}",
+        )
+        own = vectors * size + THREADS_BYTES
+        require_memory(
+            (vectors + elsewhere) * size, what, "use fewer parameters or workers", in_one_process=own
+        )
+
+    def served_model(self) -> ServedModel:
+        model, task = self.settings.model, self.task
+        with np.errstate(over="ignore"):
+            x = np.full(task.dim, model.init if isinstance(model.init, float) else 0.0, task.parameters.dtype)
+            if model.init is None:
+                task.start(x)
+            elif isinstance(model.init, str):
+                try:
+                    task.load(x, SavedModel.read(model.init))
+                except InputError as error:
+                    raise InputError(f"model.init: {error}") from None
+        if not np.isfinite(x).all():
+            raise InputError(f"model.init: {model.init} is not finite in {x.dtype}")
+        return ServedModel(
+            x,
+            lambda x: serialise(model.kind, task.tensors(x), self.data, model.SCALING_IN_METADATA),
+            task.evaluate,
+        )
+
+
+def _load(
+    settings: Settings, shard: str | None, local: bool, streams: Streams
+) -> tuple[DataSection | None, Dataset | None]:
+    section, dtype = settings.data or DataSection(), np.dtype(settings.precision)
+    if not settings.needs_data:
+        if shard:
+            raise InputError(f"--data: the {settings.model.kind} model takes no data")
+        return None, None
+    if section.train and not shard:
+        return load_shared(section, dtype, settings.honest, streams)
+    if local:
+        raise InputError(
+            "data.train: this key is required; give a data file or builtin:digits "
+            "(for private data, use `byzwire server` and `byzwire worker --data`)"
+        )
+    # One shard may lack a class or the last feature, so with private data nothing is inferred.
+    path, method = shard or section.test, settings.method
+    has_width = not user_code.split(path) if path else settings.model.kind != "torch"  # A Dataset has none.
+    missing = {
+        "data.features (the number of features)": has_width and not (section.features or section.columns),
+        "data.classes (the labels, such as [0, 1])": section.classes is None and not section.regression,
+        "data.rows (the rows that a typical worker holds)": section.rows is None and method.needs_rows,
+        "data.center or data.scale (since data.standardize is true)": section.standardize is True
+        and not section.declares_scaling,
+        'method.step (a number, not "auto")': method.step == "auto",
+    }
+    if keys := [key for key, absent in missing.items() if absent]:
+        start = "with --data" if section.train else "with no data.train"
+        raise InputError(f"{start} the data is private, and the experiment must declare {', '.join(keys)}")
+    return load_private(section, dtype, shard)

@@ -1,0 +1,63 @@
+"""A run to carry out, and the checks before any of its processes start."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from byzwire.common.config.plan import WORKER_VECTORS
+from byzwire.common.config.stored import as_saved
+from byzwire.common.errors import InputError
+from byzwire.runtime.experiment import Experiment
+from byzwire.runtime.settings import ExperimentSettings
+from byzwire.server.coordinator import ServedModel, Watcher
+from byzwire.server.folder import RunFolder
+
+Mode = Literal["server", "run", "simulation"]  # Where the workers are: elsewhere, here, or in this process.
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """`watch` gives the watcher for as long as the rounds last."""
+
+    settings: ExperimentSettings
+    out: Path
+    resume: bool = False
+    started: float = field(default_factory=time.monotonic)
+    watch: Callable[[], AbstractContextManager[Watcher | None]] = nullcontext
+    resumable: bool = True
+
+    def prepare(self, mode: Mode) -> tuple[Experiment, ServedModel]:
+        return prepare(as_saved(self.settings, self.out) if self.resume else self.settings, mode)
+
+    def folder(self, experiment: Experiment) -> RunFolder:
+        return RunFolder(self.out, experiment.plan, resume=self.resume, resumable=self.resumable)
+
+
+def prepare(settings: ExperimentSettings, mode: Mode) -> tuple[Experiment, ServedModel]:
+    """The experiment as its server sees it, and the first model. Refuses what cannot work."""
+    experiment = Experiment(settings, local=mode != "server")
+    plan, workers = experiment.plan, settings.workers
+    who = f"a server {'for' if mode == 'server' else 'with'} {workers} workers"
+    here, beside = (workers * WORKER_VECTORS if mode == where else 0 for where in ("simulation", "run"))
+    experiment.require_memory(who, plan.server_vectors + here, beside)
+    if settings.target_grad_norm_sq is not None and experiment.private:
+        raise InputError("target_grad_norm_sq: with private data the server cannot measure it; remove it")
+    for _, attack in settings.groups():  # Refuse what their processes would.
+        attack.watches(settings.honest, private=experiment.private)
+        if mode != "server":
+            attack.loss(experiment.task.loss(None), plan)
+    model, attackers = experiment.served_model(), workers - settings.honest
+    if not plan.chain.robust:
+        log.warning("this run has no guarantee: one worker can move the mean anywhere")
+    elif attackers > plan.tolerate:
+        log.warning("this run has no guarantee: %d attackers, and tolerate is %d", attackers, plan.tolerate)
+    if (quorum := plan.chain.quorum(workers, plan.tolerate)) > workers - plan.tolerate:
+        need = f"to tolerate {plan.tolerate}, a round needs {quorum} of the {workers} workers"
+        log.warning("attackers can halt this run by leaving, though not spoil it: %s", need)
+    return experiment, model

@@ -1,0 +1,74 @@
+"""A run over gRPC on this machine, with a process per honest worker and per group of attackers.
+
+They are forked once the launcher has the data and the kernels, and before it starts gRPC. So they import,
+parse and compile nothing, and they share the data's memory.
+"""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+from contextlib import ExitStack
+
+from byzwire.common.errors import InputError, RunError
+from byzwire.common.memory import require_memory
+from byzwire.common.storage.results import Summary
+from byzwire.runtime.job import Job
+from byzwire.runtime.processes import FORK, allow_many_files, end_with_parent, kill_children
+from byzwire.runtime.serving import conduct
+from byzwire.runtime.warm_up import warm_up_model, warm_up_server
+from byzwire.runtime.workers import make_workers
+from byzwire.server.coordinator import Coordinator
+from byzwire.server.transport.authentication import Authenticator
+from byzwire.server.transport.listener import Listener
+from byzwire.worker.client import Client, Route, take_part
+
+_PROCESS_BYTES = 25 * 10**6  # What a forked worker does not share with the launcher, apart from its vectors.
+
+log = logging.getLogger(__name__)
+
+
+def run_locally(job: Job) -> Summary:
+    """This process must never have used gRPC or other threads."""
+    experiment, model = job.prepare("run")
+    plan, settings = experiment.plan, experiment.settings
+    groups = [range(w, w + 1) for w in range(settings.honest)] + [ids for ids, _ in settings.groups()]
+    what = f"a run of {len(groups)} worker processes"
+    require_memory(len(groups) * _PROCESS_BYTES, what, "use --simulate", in_one_process=0)
+    tokens = [secrets.token_hex(32) for _ in range(settings.workers)]
+
+    def work(ids: range) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the server leads.
+        end_with_parent()
+        logging.getLogger("byzwire").setLevel(logging.ERROR)  # The server reports the same events.
+        try:
+            workers = make_workers(experiment, ids, folder.worker_store)
+            address = f"127.0.0.1:{int.from_bytes(os.read(port_pipe[0], 2))}"
+            asyncio.run(
+                take_part([Client(w, Route(address, tokens[w.worker])) for w in workers], [signal.SIGTERM])
+            )
+        except (InputError, RunError) as error:
+            log.error("%s", error)
+
+    async def main() -> Summary:
+        listener = Listener(plan, "127.0.0.1:0", Authenticator(len(tokens), tokens.__getitem__))
+        os.write(port_pipe[1], listener.port.to_bytes(2) * len(groups))
+        with job.watch() as watcher:
+            return await conduct(
+                listener, Coordinator(plan, model, plan.streams, folder, job.started, watcher)
+            )
+
+    with job.folder(experiment) as folder, ExitStack() as cleanup:
+        warm_up_model(experiment)
+        warm_up_server(plan)
+        allow_many_files()
+        for descriptor in (port_pipe := os.pipe()):
+            cleanup.callback(os.close, descriptor)
+        cleanup.callback(kill_children)
+        for ids in groups:
+            try:
+                FORK.Process(target=work, args=[ids]).start()
+            except OSError as error:
+                raise RunError(f"cannot start worker {ids[0]}: {error.strerror}; try --simulate") from None
+        return asyncio.run(main())

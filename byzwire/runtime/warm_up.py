@@ -1,0 +1,43 @@
+"""Compiling or loading the kernels of an experiment ahead of time, so that no deadline pays for it."""
+
+import numpy as np
+
+from byzwire.common.components import State
+from byzwire.common.config.plan import Plan
+from byzwire.common.numerics import Floats
+from byzwire.common.numerics.draws import uniform
+from byzwire.common.numerics.vector_math import subtract_multiple
+from byzwire.proto.byzwire_pb2 import DENSE, Reply
+from byzwire.runtime.experiment import Experiment
+
+_SAMPLE = 1021
+
+
+def _varied(size: int, plan: Plan) -> Floats:
+    return np.resize(uniform(0, _SAMPLE).astype(plan.parameters.dtype), size)
+
+
+def warm_up_links(plan: Plan) -> None:
+    vector = _varied(plan.context.width, plan)
+    for direction in (vector, np.frombuffer(vector.tobytes(), vector.dtype)):  # As made, and as received.
+        subtract_multiple(vector.copy(), 0.0, direction)
+    for codec in (plan.context.uplink.for_sender(State()), plan.context.downlink.for_sender(State())):
+        sent = codec.contract(vector, 0, 0)
+        received = codec.decode(
+            Reply(encoding=sent.encoding), codec.encode(sent), 0, dense=sent.encoding == DENSE
+        )
+        for message in (sent, received):
+            message.apply(vector)
+        received.check(vector)
+    codec.decode(Reply(overwrite=True), vector.tobytes(), 0, dense=True).check(vector)
+
+
+def warm_up_server(plan: Plan) -> None:
+    warm_up_links(plan)
+    if plan.chain.built_in:
+        rows = _varied(plan.settings.workers * 4, plan).reshape(-1, 4)
+        plan.chain(rows, np.arange(len(rows)), plan.tolerate, plan.streams, 0)
+
+
+def warm_up_model(experiment: Experiment) -> None:
+    experiment.task.warm_up(_varied(experiment.task.dim, experiment.plan))

@@ -1,0 +1,64 @@
+"""One direction of the link: a compressor, bound to the width, the precision and the random streams."""
+
+from copy import copy
+from typing import Self
+
+import numpy as np
+
+from byzwire.common.components import State
+from byzwire.common.compression.base import BaseCompressor
+from byzwire.common.compression.message import Message, read_values
+from byzwire.common.errors import ProtocolError, RunError
+from byzwire.common.numerics import Buffer, DType, Floats
+from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.proto.byzwire_pb2 import DENSE, Broadcast, Reply
+
+
+class Codec:
+    def __init__(
+        self, compressor: BaseCompressor, size: int, dtype: DType, streams: Streams, purpose: Purpose
+    ):
+        self._compressor, self._size, self._streams, self._purpose = compressor, size, streams, purpose
+        self.dtype = dtype
+        self.state = State()
+        self.is_dense = compressor.ENCODING == DENSE
+        self.longest = max(size * dtype.itemsize, compressor.longest(size, dtype))
+
+    def for_sender(self, state: State) -> Self:
+        """A copy whose compressor remembers in `state`."""
+        codec = copy(self)
+        codec.state, codec._compressor = state, self._compressor.remembering(state)
+        return codec
+
+    def _key(self, worker: int, round: int) -> int:
+        return self._streams.key(self._purpose, worker, round) if self._compressor.RANDOM else 0
+
+    def conform(self, vector: Floats) -> Floats:
+        """It may come from a user's method, and the kernels check no bounds."""
+        vector = np.ascontiguousarray(vector, self.dtype)
+        if vector.shape != (self._size,):
+            raise RunError(f"the method gave a vector of shape {vector.shape} instead of ({self._size},)")
+        return vector
+
+    def contract(self, vector: Floats, worker: int, round: int) -> Message:
+        """C(v): the legal message nearest to `vector`."""
+        return self._compressor.contract(self.conform(vector), self._key(worker, round))
+
+    def compress(self, vector: Floats, worker: int, round: int) -> Message:
+        """The compressor as it was published: Q(v), whose expectation is `vector`, or if it is biased C(v)."""
+        form = self._compressor.estimate if self._compressor.unbiased else self._compressor.contract
+        return form(self.conform(vector), self._key(worker, round))
+
+    def encode(self, message: Message) -> Buffer:
+        """It may be a view of the message's values."""
+        if message.encoding == DENSE:
+            return message.values.data.cast("B")
+        return self._compressor.to_bytes(message, self._size)
+
+    def decode(self, head: Reply | Broadcast, data: Buffer, worker: int, *, dense: bool) -> Message:
+        """Read a dense vector, or else one of this link's compressor. `data` may be anything at all."""
+        if head.encoding != (DENSE if dense else self._compressor.ENCODING):
+            raise ProtocolError("the wrong encoding")
+        if dense:
+            return Message(read_values(data, self._size, self.dtype), overwrite=head.overwrite)
+        return self._compressor.from_bytes(data, self._size, self.dtype, self._key(worker, head.round))

@@ -1,0 +1,41 @@
+"""All that the server's rounds and a worker's protocol need. It holds no data and no model code."""
+
+from byzwire.common.aggregation.chain import Chain
+from byzwire.common.compression.codec import Codec
+from byzwire.common.config import fingerprints
+from byzwire.common.config.schema import Settings
+from byzwire.common.methods.context import Context
+from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.wire.broadcasts import BroadcastCodec
+
+# Arrays of the model's size, beside the matrices, that a server and a worker hold at their peaks.
+_SERVER_VECTORS = 14
+WORKER_VECTORS = 9
+
+
+class Plan:
+    """`settings` are resolved, so every default is filled in. `digest` stands for the shared training rows."""
+
+    def __init__(self, settings: Settings, parameters: ParameterSpec, digest: str | None = None) -> None:
+        self.settings, self.parameters, self.digest = settings, parameters, digest
+        self.method = method = settings.method
+        self.chain, self.tolerate = Chain(settings.defense.chain), settings.defense.tolerate
+        self.streams = streams = Streams.from_seed(settings.seed)
+        width = method.width(parameters.size)
+        uplink = Codec(method.uplink, width, parameters.dtype, streams, Purpose.UPLINK)
+        downlink = Codec(method.downlink, width, parameters.dtype, streams, Purpose.DOWNLINK)
+        step = float(method.step), method.schedule, method.weight_decay
+        self.context = Context(parameters, width, *step, uplink, downlink, streams)
+        self.broadcasts = BroadcastCodec(downlink, parameters.size)
+        self.fingerprint = fingerprints.of_run(settings.as_table(), digest)
+        attackers = settings.workers - settings.honest
+        self.handshake = fingerprints.of_handshake(self.fingerprint, parameters.size, attackers)
+
+    @property
+    def server_vectors(self) -> int:
+        return len(self.method.parts().uplink.mirrored) * self.settings.workers + _SERVER_VECTORS
+
+    @property
+    def server_bytes(self) -> int:
+        return self.server_vectors * self.parameters.size * self.parameters.dtype.itemsize

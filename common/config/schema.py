@@ -1,0 +1,97 @@
+"""The keys of an experiment file, and the checks that need no data."""
+
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from byzwire.common.aggregation import AGGREGATORS
+from byzwire.common.aggregation.base import Aggregator
+from byzwire.common.aggregation.chain import MAX_ROWS, Chain
+from byzwire.common.aggregation.clamp import Clamp
+from byzwire.common.components import AnyCase, BadKeyError, Section, derived, setting
+from byzwire.common.data.section import DataSection
+from byzwire.common.errors import InputError
+from byzwire.common.methods import METHODS
+from byzwire.common.methods.base import Method
+from byzwire.common.models import MODELS
+from byzwire.common.models.base import Model
+
+DEFAULT_CHAIN = ("arc", "clamp", "nnm", "trimmed-mean")
+
+Seconds = Annotated[float, Field(gt=0, le=1e7)]
+
+
+Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+
+
+class Defense(Section):
+    tolerate: int = derived("f, the workers that may do anything; just under a quarter.", ge=0, le=MAX_ROWS)
+    chain: Annotated[list[Annotated[Aggregator, AGGREGATORS.validator]], Field(max_length=8), Listed] = (
+        setting(list(DEFAULT_CHAIN), "Any stages, and then one rule.", validate_default=True)
+    )
+    accept_dense: bool = setting(False, "Let any worker overwrite its row with a dense vector.")
+
+    def chain_for(self, method: Method) -> list[Aggregator]:
+        """The default chain has no clamp for sparse rows, whose every coordinate it would hold at zero."""
+        if "chain" in self.model_fields_set or not method.has_sparse_rows:
+            return self.chain
+        return [part for part in self.chain if not isinstance(part, Clamp)]
+
+    def tolerance(self, chain: Chain, workers: int) -> int:
+        return chain.default_tolerance(workers) if self.tolerate is None else self.tolerate
+
+
+class Settings(Section):
+    """Those of the honest server and workers. Who attacks is added by `runtime/settings.py`."""
+
+    seed: int = setting(0, "Drives the splits, the minibatches and the compressors.", ge=0, lt=2**63)
+    rounds: int = setting(1000, "The steps to take. Round 0, which is dense, is the first.", ge=1, le=10**9)
+    workers: int = setting(16, "Ids 0 to `workers - 1`, attackers included.", ge=1, le=MAX_ROWS)
+    precision: Annotated[Literal["float32", "float64"], AnyCase] = setting(
+        "float32", "In memory and on the wire."
+    )
+    eval_every: int = derived(
+        "Rounds between evaluations; `rounds`/100 (torch: /10), counting 10,000 at most.", ge=1
+    )
+    checkpoint_every: int = derived("Rounds between checkpoints; `rounds`/5, within 100 to 1,000.", ge=1)
+    round_timeout: Seconds = setting(60.0, "Seconds without progress, after which a worker is late.")
+    grace: float | None = setting(
+        None, "Seconds to wait for the rest once n - f have answered.", ge=0, le=1e7
+    )
+    join_timeout: Seconds = setting(60.0, "Seconds to wait for workers at the start, and for a quorum.")
+    target_grad_norm_sq: float | None = setting(None, "Stop at the first evaluation that reaches it.", ge=0)
+
+    data: DataSection | None = None
+    model: Annotated[Model, MODELS.validator] = Field({}, validate_default=True)
+    method: Annotated[Method, METHODS.validator] = Field({}, validate_default=True)
+    defense: Defense = Field({}, validate_default=True)
+
+    @model_validator(mode="after")
+    def _can_work(self) -> Self:
+        if self.data and self.data.model_fields_set and not self.needs_data:
+            raise BadKeyError("data", f"the {self.model.kind} model takes no data; remove this section")
+        try:
+            chain = Chain(self.defense.chain)
+            chain.require(self.workers, self.defense.tolerance(chain, self.workers))
+        except InputError as error:
+            raise BadKeyError("defense.chain", str(error)) from None
+        if (self.defense.tolerate or 0) >= self.workers:
+            raise BadKeyError("defense.tolerate", f"it must be less than the {self.workers} workers")
+        return self
+
+    @property
+    def needs_data(self) -> bool:
+        return self.model.DATA == "required" or (self.model.DATA == "optional" and self.data is not None)
+
+    @property
+    def private(self) -> bool:
+        """Whether each worker must bring data of its own."""
+        return self.needs_data and not (self.data and self.data.train)
+
+    @property
+    def honest(self) -> int:
+        """How many workers are honest. They have the first ids."""
+        return self.workers
+
+
+AnySettings = TypeVar("AnySettings", bound=Settings)

@@ -1,0 +1,110 @@
+"""The two ends of any method, which run its parts.
+
+In a round the server makes a Broadcast, each worker follows it and replies with a Message, that changes the
+worker's row on the server, and the server steps by the aggregate of the rows. A worker starts, in round 0 and
+at each resync, from a snapshot instead.
+"""
+
+import numpy as np
+
+from byzwire.common.components import State
+from byzwire.common.components.user_code import as_vector
+from byzwire.common.compression.message import Message
+from byzwire.common.methods.context import Context
+from byzwire.common.methods.parts import Parts
+from byzwire.common.models.base import Loss
+from byzwire.common.numerics import Floats
+from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.wire.broadcasts import Broadcast
+
+
+class ServerAlgorithm:
+    """Its `state` holds the model `x`, the matrix `rows`, and after the first step the last `aggregate`."""
+
+    def __init__(self, parts: Parts, context: Context, x: Floats, workers: int, secret: Streams) -> None:
+        self.parts, self.context, self.secret = parts, context, secret
+        self.round = 0  # The open round, or else the next to open; so also the number of steps taken.
+        matrices = {name: np.zeros((workers, context.width), x.dtype) for name in parts.uplink.mirrored}
+        self.state = State(x=x, **{parts.uplink.mirrored[name]: rows for name, rows in matrices.items()})
+        self.mirrors = [State(**{name: rows[w] for name, rows in matrices.items()}) for w in range(workers)]
+        self.codec = context.downlink.for_sender(State())
+        self.pending: Message | None = None  # The next broadcast, if the step has had to make it already.
+        parts.downlink.start(self)
+
+    def states(self) -> dict[str, State]:
+        return {"": self.state, "compressor.": self.codec.state}
+
+    def receive(self, worker: int, message: Message, broadcast: Broadcast) -> None:
+        """Apply a reply to `broadcast` whole, or raise ProtocolError and change nothing."""
+        message.check(self.parts.uplink.base(self.mirrors[worker], broadcast))
+        self.parts.uplink.apply(self.mirrors[worker], message, broadcast)
+
+    def step(self, aggregate: Floats) -> None:
+        self.state.aggregate = aggregate
+        self.parts.optimiser.step(self, self.parts.downlink.direction(self, aggregate))
+        self.round += 1
+
+
+class WorkerAlgorithm:
+    """Its `state` holds `x`, the point at which it computes, and `g`, the mirror of its row on the server."""
+
+    def __init__(self, parts: Parts, context: Context, loss: Loss, id: int) -> None:
+        self.parts, self.context, self.loss, self.id = parts, context, loss, id
+        self.round = self.phase = 0  # Those of the latest broadcast.
+        x = np.zeros(context.parameters.size, context.parameters.dtype)
+        self.state = State(x=x, **{name: np.zeros(context.width, x.dtype) for name in parts.uplink.mirrored})
+        self.codec = context.uplink.for_sender(State())
+
+    def states(self, prefix: str = "") -> dict[str, State]:
+        return {prefix: self.state, f"{prefix}compressor.": self.codec.state}
+
+    def follow(self, broadcast: Broadcast) -> None:
+        """Move x. A worker that fell behind follows several broadcasts before it replies to the last."""
+        self.round, self.phase = broadcast.round, broadcast.phase
+        if broadcast.snapshot:
+            self.state.x = broadcast.message.values
+        else:
+            self.parts.estimator.before_move(self)
+            self.parts.downlink.follow(self, broadcast.message)
+
+    def draft(self, broadcast: Broadcast) -> Message:
+        """Follow `broadcast`, and give a reply that is not mirrored yet. It is valid until the next one."""
+        self.follow(broadcast)
+        if not self.parts.wants_dense(broadcast):
+            return self.parts.uplink.send(self)
+        row = self.codec.conform(self.parts.estimator.start(self))
+        self.parts.uplink.start(self, row)
+        return Message(row, overwrite=True)
+
+    def answer(self, broadcast: Broadcast) -> Message:
+        return self.mirror(self.draft(broadcast), broadcast)
+
+    def mirror(self, message: Message, broadcast: Broadcast) -> Message:
+        self.parts.uplink.apply(self.state, message, broadcast)
+        return message
+
+    # What the parts compute with.
+
+    @property
+    def key(self) -> int:
+        """That of the stream for this round's minibatch, and for the model's own draws, such as dropout."""
+        return self.context.streams.key(Purpose.MINIBATCH, self.id, self.round)
+
+    def gradient(self, batch: int | None = None, at: Floats | None = None) -> Floats:
+        """At x or else `at`, on this round's `batch` rows or else on all, in a new array."""
+        key = self.key if batch or self.loss.RANDOM else 0
+        return self.loss.minibatch(self.state.x if at is None else self._point(at), batch, key)
+
+    def _point(self, values: Floats) -> Floats:
+        return as_vector(values, self.state.x.size, self.state.x.dtype)
+
+    def estimate(self) -> Floats:
+        return self.parts.estimator.estimate(self)
+
+    def contract(self, vector: Floats) -> Message:
+        """C(v): the legal message nearest to `vector`."""
+        return self.codec.contract(vector, self.id, self.round)
+
+    def compress(self, vector: Floats) -> Message:
+        """Q(v), whose expectation is `vector`, if the compressor is unbiased, and otherwise C(v)."""
+        return self.codec.compress(vector, self.id, self.round)

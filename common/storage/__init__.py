@@ -1,0 +1,1 @@
+"""What is kept on disk: checkpoints, keys and tables, and the safe way to write them."""

@@ -1,0 +1,291 @@
+"""A run around its rounds: evaluation, checkpoints, the decision to stop, and the results."""
+
+import logging
+import math
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from byzwire.common.components import user_code
+from byzwire.common.config.plan import Plan
+from byzwire.common.errors import RunError
+from byzwire.common.numerics import Floats
+from byzwire.common.numerics.draws import Streams
+from byzwire.common.storage import versions
+from byzwire.common.storage.results import Scores, Summary
+from byzwire.proto.byzwire_pb2 import Down, Stop
+from byzwire.server.folder import RunFolder
+from byzwire.server.migration import load_current
+from byzwire.server.monitoring.evaluator import Evaluator
+from byzwire.server.monitoring.meters import Meters
+from byzwire.server.monitoring.suspicion import Suspicion
+from byzwire.server.monitoring.verdict import Losses, StallWatch
+from byzwire.server.roster import Member
+from byzwire.server.rounds import CUT_SHORT, Rounds
+
+_LOSS_GROWTH = 1e6  # A loss so many times the first is divergence, though the model is still finite.
+
+Status = Literal["finished", "diverged", "interrupted", "failed"]
+Watcher = Callable[["Coordinator"], None]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    """All that the server asks of a model: its first values, its file, and if it can be had its scores."""
+
+    x: Floats
+    serialise: Callable[[Floats], bytes]
+    score: Callable[[Floats], Scores] = lambda _: Scores()
+
+
+class Driver(Protocol):
+    """What carries the frames, and so decides when a round has waited enough: gRPC, or the simulation."""
+
+    @property
+    def interrupted(self) -> bool: ...
+
+    async def gather(self) -> None:
+        """Let the workers join."""
+
+    async def collect(self) -> None:
+        """Deliver the open round's replies, until the rest are not worth waiting for."""
+
+    async def aggregate(self) -> Floats: ...
+
+    async def between_rounds(self) -> None: ...
+
+    async def see_off(self, stop: bytes) -> None:
+        """Tell the workers to stop, by that frame."""
+
+
+class Coordinator:
+    def __init__(
+        self,
+        plan: Plan,
+        model: ServedModel,
+        secret: Streams,
+        folder: RunFolder,
+        started: float,
+        watcher: Watcher | None = None,
+    ) -> None:
+        self.plan, self.settings, self.folder = plan, plan.settings, folder
+        self.rounds = Rounds(plan, model.x, secret)
+        self.watcher = watcher
+        self.meters = Meters(started)
+        self.status: Status | None = None
+        self.reason: str | None = None
+        self.scores: dict[str, float | None] = {}
+        self.suspicion: Suspicion | None = None  # Set by whoever wants it kept up to date.
+        self.evaluator = Evaluator(model.score)
+        self._model = model
+        self._saved_round = 0
+        self._evaluated_round = -1
+        self._losses = Losses(folder.losses)
+        self._stall = StallWatch(plan.method)
+        self._blown_up = False
+        self._largest = 0.01 * math.sqrt(np.finfo(model.x.dtype).max)  # Beyond this, gradients soon overflow.
+        if checkpoint := folder.checkpoint:
+            facts = load_current(checkpoint, self.rounds.states())
+            self.rounds.restore(checkpoint.round, checkpoint.stamp, facts["rounds"])
+            self.meters.restore(facts["meters"])
+            self._saved_round = checkpoint.round
+
+    async def run(self, driver: Driver) -> None:
+        """The one loop of every run. Call `report` afterwards."""
+        with user_code.blaming():
+            self._review(evaluate=True)
+            await driver.gather()
+            while not self.status and not driver.interrupted:
+                await self._play_round(driver)
+                await driver.between_rounds()
+            self.end("interrupted")
+            await driver.see_off(self._stop())
+
+    async def _play_round(self, driver: Driver) -> None:
+        rounds, meters = self.rounds, self.meters
+        stamp = _new_stamp() if (rounds.round + 1) % self.settings.checkpoint_every == 0 else 0
+        meters.open_round()
+        rounds.open(stamp)
+        meters.lap("encoding")
+        await driver.collect()
+        if self.status or rounds.faulty() is None:
+            if not self.status and not driver.interrupted:
+                self.end("failed", self._why_no_quorum())
+            return
+        meters.end_waiting(rounds.awaited)
+        rounds.close(await driver.aggregate())
+        self._stall.watch(rounds.algorithm)
+        meters.close_round()
+        self._review(evaluate=rounds.round % self.settings.eval_every == 0)
+        meters.lap("evaluating")
+        if stamp:
+            self._save(stamp)
+            meters.lap("saving")
+
+    def end(self, status: Status, reason: str | None = None) -> None:
+        """The first cause stands, except that a failure outranks a clean end."""
+        if self.status is None or (status == "failed" and self.status in ("finished", "interrupted")):
+            self.status, self.reason = status, reason
+
+    def fail(self, error: RunError) -> None:
+        self.end("failed", f"{error}; {self._way_on()}")
+
+    def _stop(self) -> bytes:
+        """Write the last checkpoint, and return the frame that tells the workers to stop."""
+        stamp = _new_stamp()
+        saved_now = self._save(stamp) and not self.rounds.is_open
+        reason = Stop.OVER if self.status in ("finished", "diverged") else Stop.PAUSED
+        return Down(stop={"reason": reason, "checkpoint": stamp if saved_now else 0}).SerializeToString()
+
+    def report(self) -> Summary:
+        """Write the model and the summary."""
+        rounds = self.rounds
+        if self._evaluated_round != rounds.round:
+            self._evaluate(urgent=True)
+        self._record(wait=True)
+        summary = {
+            "format": versions.SUMMARY,
+            "status": self.status,
+            "reason": self.reason,
+            "rounds": rounds.round,
+            "dim": self.plan.parameters.size,
+            **self.scores,
+            "bytes": self.meters.bytes(),
+            "seconds": self.meters.seconds(),
+            "gradient_evaluations": self._gradient_evaluations(),
+            "rejected_messages": rounds.rejected,
+            "missed_replies": rounds.missed,
+            "share_of_rounds": [member.aggregated / max(1, rounds.round) for member in rounds.members],
+            "left_out": [member.worker for member in self._left_out()],
+            "seconds_waited_for": [
+                round(self.meters.waited_for[member.worker], 3) for member in rounds.members
+            ],
+        }
+        try:
+            self.folder.write_model(self._model.serialise(self._model.x))
+            self.folder.write_summary(summary)
+        except RunError as error:
+            raise RunError(self.reason if self.status == "failed" else f"{error}; {self._way_on()}") from None
+        return summary
+
+    def _review(self, *, evaluate: bool) -> None:
+        x, round = self._model.x, self.rounds.round
+        blown_up = not (-self._largest < x.min() and x.max() < self._largest)
+        finished = self.rounds.algorithm.parts.optimiser.finished(self.rounds.algorithm)
+        over = round >= self.settings.rounds or bool(finished)
+        if evaluate or over or blown_up:
+            decides = over or blown_up or self.rounds.first or self.settings.target_grad_norm_sq is not None
+            self._evaluate(urgent=decides)
+        self._record(wait=False)
+        if blown_up or self._loss_has_exploded():
+            self._blown_up = True
+            self.end(
+                "diverged", f"the model blew up by round {round}; lower method.step, or use a robust chain"
+            )
+        elif over:
+            self._finish(finished or self._stall.remark)
+        elif self._target_is_reached():
+            self._finish("target_grad_norm_sq was reached")
+        if self.watcher:
+            self.watcher(self)
+
+    def _loss_has_exploded(self) -> bool:
+        first, loss = self._losses.first, self.scores["loss"]
+        if self.settings.private or first is None or loss is None:
+            return False
+        return loss > _LOSS_GROWTH * max(1.0, first)
+
+    def _finish(self, remark: str | None) -> None:
+        """A run that did harm does not say that it finished."""
+        left_out = [member.worker for member in self._left_out() if not member.offences]
+        if harm := self._losses.harm(left_out):
+            self.end("diverged", harm)
+        else:
+            self.end("finished", remark or self._losses.doubt(left_out))
+
+    def _left_out(self) -> list[Member]:
+        return [member for member in self.rounds.members if member.aggregated < self.rounds.round]
+
+    def _why_no_quorum(self) -> str:
+        rounds = self.rounds
+        missing = [rounds.members[worker] for worker in rounds.missing()]
+        if stuck := next((member for member in missing if member.session.stuck), None):
+            mend = f"For worker {stuck.worker}, {CUT_SHORT}"
+        elif any(member.illegal for member in missing):
+            mend = "The log says why messages were rejected. Mend that"
+        elif any(member.asked and member.connection for member in missing):
+            mend = "Raise round_timeout if they are only slow"
+        else:
+            mend = "Start them"
+        return (
+            f"round {rounds.round} has too few workers to go on safely; "
+            f"missing: {', '.join(str(member.worker) for member in missing)}. {mend}, then continue with --resume"
+        )
+
+    def _target_is_reached(self) -> bool:
+        # Only at the regular evaluations, so that a pause does not move the round at which a run ends.
+        regular = self.rounds.round % self.settings.eval_every == 0
+        reached, target = self.scores["grad_norm_sq"], self.settings.target_grad_norm_sq
+        return regular and reached is not None and target is not None and reached <= target
+
+    def _evaluate(self, *, urgent: bool) -> None:
+        rounds = self.rounds
+        self._record(wait=True)
+        self._evaluated_round = rounds.round
+        if self.suspicion and not rounds.first:
+            self.suspicion.update(
+                rounds.algorithm.state.rows, [member.worker for member in rounds.members if member.synced]
+            )
+        flows = self.meters.bytes()
+        totals = {
+            **{f"{kind}_bytes_{way}": count for kind, flow in flows.items() for way, count in flow.items()},
+            "seconds": round(self.meters.elapsed(), 6),
+            "gradient_evaluations": self._gradient_evaluations(),
+            "rejected_messages": rounds.rejected,
+            "missed_replies": rounds.missed,
+        }
+        self.evaluator.start(self._model.x, (rounds.round, totals), urgent=urgent)
+
+    def _record(self, *, wait: bool) -> None:
+        for scores, (round, totals) in self.evaluator.finished(wait=wait):
+            self.scores = scores
+            self._losses.add(scores["loss"])
+            try:
+                self.folder.append_history({"round": round, **self.scores, **totals})
+            except RunError as error:
+                self.fail(error)
+
+    def _gradient_evaluations(self) -> int:
+        return sum(member.evaluations for member in self.rounds.members[: self.settings.honest])
+
+    def _save(self, stamp: int) -> bool:
+        rounds = self.rounds
+        if rounds.round == self._saved_round or self._blown_up:
+            return False
+        self._record(wait=True)  # A resume writes no row from before its checkpoint.
+        facts = {
+            "fingerprint": self.plan.fingerprint,
+            "rounds": rounds.record(),
+            "meters": self.meters.record(),
+        }
+        try:
+            if self.folder.resumable:
+                self.folder.store.save(rounds.round, stamp, rounds.states(), facts)
+        except RunError as error:
+            self.fail(error)
+            return False
+        self._saved_round = rounds.round
+        return True
+
+    def _way_on(self) -> str:
+        return f"once that is mended, --resume continues from round {self._saved_round}"
+
+
+def _new_stamp() -> int:
+    """Random, so that no worker can mistake a checkpoint from another run, or another course of this one."""
+    return secrets.randbits(64) | 1
