@@ -28,7 +28,7 @@ demo: $(RUNNABLE)
 	$(BIN)/byzwire run
 
 test: install
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-lowest:
 	.ci/check-lowest

@@ -9,10 +9,14 @@ from inputs import ODD_KINDS, byzfl, table
 from timing import best_ms, header, row
 
 import byzwire
+from byzwire.common.components import State
 from byzwire.common.compression import COMPRESSORS
 from byzwire.common.config.reading import parse_component
+from byzwire.common.wire.broadcasts import Broadcast
+from byzwire.runtime.experiment import Experiment
 from byzwire.runtime.settings import load
 from byzwire.worker.attacks import ATTACKS
+from byzwire.worker.attacks.base import Turn
 from byzwire.worker.attacks.honest_view import HonestView
 
 CASES = [(300, ""), (47_236, ""), (10**6, ""), (11 * 10**6, ""), *((10**6, kind) for kind in ODD_KINDS)]
@@ -136,14 +140,14 @@ def attacks():
         "min-sum": None,
         '{ name = "alie", z = "optimal" }': theirs.Optimal_ALittleIsEnough(*chain),
     }
-    settings = load({"defense": {"tolerate": 3}})
-    sizes = (300, 47_236, 10**6)
+    plan = Experiment(load({"defense": {"tolerate": 3}, "model": {"kind": "quadratic", "dim": 1}})).plan
+    asked, sizes = Broadcast(0, None), (300, 47_236, 10**6)
     header("An attack's goal, from 13 rows", *(f"{d:,}" for d in sizes))
     for name, peer in peers.items():
         attack, cells = parse_component(name, ATTACKS, ""), []
         for rows in (table((13, d)) for d in sizes):
-            algorithms = [SimpleNamespace(g=one) for one in rows]
-            ours = lambda: attack.goal(HonestView(algorithms), settings, 0)  # noqa: B023, E731
+            algorithms = [SimpleNamespace(state=State(g=one)) for one in rows]
+            ours = lambda: attack.goal(Turn(asked, None, plan, HonestView(algorithms), None))  # noqa: B023, E731
             cells.append(cell(ours, *[partial(peer, rows)] if peer else []))
         row(name, *cells)
 

@@ -4,6 +4,7 @@ from .common.aggregation.base import AggregationContext as AggregationContext
 from .common.aggregation.custom import Rule as Rule, Stage as Stage
 from .common.components import State as State
 from .common.compression.custom import Compressor as Compressor
+from .common.compression.message import Message as Message
 from .common.errors import InputError as InputError, RunError as RunError
 from .common.methods.algorithms import ServerAlgorithm as ServerAlgorithm, WorkerAlgorithm as WorkerAlgorithm
 from .common.methods.base import AnyCompressor as AnyCompressor, Method as Method
@@ -17,6 +18,7 @@ from .common.methods.parts import (
     Optimiser as Optimiser,
     Parts as Parts,
 )
+from .common.wire.broadcasts import Broadcast as Broadcast
 from .prediction import Predictor as Predictor, load as load
 from .runtime.api import Result as Result, run as run
 from .runtime.checking import check as check

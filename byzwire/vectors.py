@@ -68,7 +68,7 @@ def _chain(names: PartName | Sequence[PartName], tolerate: int | None, count: in
 
 
 def top_k(vector: ArrayLike, k: int) -> tuple[Indices, Floats]:
-    """The ascending indices, and the values, of the `k` largest magnitudes in `vector`. Ties go to the lower."""
+    """The ascending indices and the values of the `k` largest magnitudes in `vector`. Of ties, the first."""
     values = _floats(vector, "vector")
     if values.ndim != 1 or values.size >= 2**31:
         raise InputError(f"vector: expected one dimension of under 2**31 values, not shape {values.shape}")

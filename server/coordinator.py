@@ -222,10 +222,9 @@ class Coordinator:
             mend = "Raise round_timeout if they are only slow"
         else:
             mend = "Start them"
-        return (
-            f"round {rounds.round} has too few workers to go on safely; "
-            f"missing: {', '.join(str(member.worker) for member in missing)}. {mend}, then continue with --resume"
-        )
+        problem = f"round {rounds.round} has too few workers to go on safely"
+        ids = ", ".join(map(str, rounds.missing()))
+        return f"{problem}; missing: {ids}. {mend}, then continue with --resume"
 
     def _target_is_reached(self) -> bool:
         # Only at the regular evaluations, so that a pause does not move the round at which a run ends.

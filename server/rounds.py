@@ -164,7 +164,7 @@ class Rounds:
         return [member.worker for member in self.members if member.worker not in self.fresh]
 
     def aggregate(self) -> Floats:
-        """That of the fresh rows, in worker order. There must be a quorum, and no frame may come meanwhile."""
+        """That of the fresh rows, in worker order. It needs a quorum, and no frame may come meanwhile."""
         faulty = self.faulty()
         assert faulty is not None
         if faulty < self._least_faulty:

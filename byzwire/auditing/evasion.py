@@ -13,7 +13,6 @@ from itertools import count
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from byzwire.auditing.descent import Descent, Kind, Search
 from byzwire.common.components import Component, Registry, setting
@@ -52,8 +51,8 @@ class Evasion(Component):
 
 class Zoha(Evasion, Descent):
     normalized: bool = True
-    step: float | None = Field(default=0.5, gt=0)
-    mu: float = Field(default=0.05, gt=0)
+    step: float | None = setting(0.5, "The length of a step, in radii.", gt=0)
+    mu: float = setting(0.05, gt=0)
 
     def attack(self, region: Region) -> Search:
         return self.search(region.origin, region.project, region.rng)
@@ -72,7 +71,7 @@ class ZohaGaussChecked(ZohaGauss):
 class ZohaDiag(Zoha):
     name: str = "zoha-diag"
     method: Kind = "diag"
-    floor: float = Field(default=1.0, gt=0)
+    floor: float = setting(1.0, gt=0)
 
 
 class ZohaDiagChecked(ZohaDiag):

@@ -1,4 +1,4 @@
-"""The `byzwire` command, with a module per subcommand. Each imports late, so that `--help` answers at once."""
+"""The `byzwire` command, a module per subcommand. Each imports late, so that `--help` answers at once."""
 
 import logging
 import os

@@ -1,12 +1,11 @@
 """The experiment that `byzwire run` runs with no file, and the two runs that put it in perspective."""
 
-import logging
 from pathlib import Path
 
 from byzwire.common.config.schema import Settings
 from byzwire.common.memory import size_text
 from byzwire.common.storage.results import Summary
-from byzwire.runtime.api import run
+from byzwire.runtime.api import quiet, run
 
 FILE = Path(__file__).with_name("demo.toml")
 
@@ -16,11 +15,8 @@ def comparison(settings: Settings, summary: Summary) -> str:
     table = settings.as_table(given_only=True)
     dense = table | {"method": table["method"] | {"uplink": "identity", "downlink": "identity"}}
     mean = table | {"defense": table["defense"] | {"chain": ["mean"]}}
-    logging.disable(logging.WARNING)
-    try:
+    with quiet():
         others = [run(variant, simulate=True).summary for variant in (dense, mean)]
-    finally:
-        logging.disable(logging.NOTSET)
     lines = [f"{'Under the same attack':<28}{'test accuracy':>14}{'message bytes':>15}"]
     names = ("this run", "dense (simulated)", "plain mean (simulated)")
     sizes = [sum(result["bytes"]["message"].values()) for result in (summary, *others)]

@@ -1,7 +1,8 @@
 """`byzwire.run`."""
 
 import logging
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -62,3 +63,15 @@ def run(
         if summary["status"] == "diverged":
             log.warning("%s", summary["reason"])
         return Result(summary, read_history(job.out), load_file(job.out / MODEL))
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For runs that are only compared with another, whose progress and warnings would mislead."""
+    logger = logging.getLogger("byzwire")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

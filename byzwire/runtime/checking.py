@@ -9,7 +9,7 @@ import numpy as np
 from byzwire.common.config.reading import Description
 from byzwire.common.config.stored import read_settings
 from byzwire.common.errors import RunError
-from byzwire.runtime.api import Result, run
+from byzwire.runtime.api import Result, quiet, run
 from byzwire.runtime.job import Job
 from byzwire.runtime.settings import load
 from byzwire.runtime.simulation import Simulation, simulate
@@ -56,7 +56,7 @@ def check(experiment: Description, overrides: Iterable[str] = ()) -> list[str]:
     table = load(experiment, overrides).as_table(given_only=True) | changes
     if "data" not in table and "model" not in table:
         table["data"] = {"train": "builtin:digits"}
-    with TemporaryDirectory(prefix="byzwire-") as scratch:
+    with TemporaryDirectory(prefix="byzwire-") as scratch, quiet():
         whole = run(table, Path(scratch, "whole"), simulate=True)
 
         def require_same(other: Result, test: str, cause: str) -> str:

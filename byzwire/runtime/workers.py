@@ -19,7 +19,7 @@ def make_workers(
     *,
     in_order: bool = False,
 ) -> list[Participant]:
-    """`attack` overrides the experiment's. If all are here and answer `in_order`, attackers need no shadow."""
+    """`attack` overrides the experiment's. If all answer here `in_order`, attackers need no shadow."""
     plan, loss, settings = experiment.plan, experiment.task.loss, experiment.settings
     attacks = {worker: own for group, own in settings.groups() for worker in group}
     attacks = {worker: chosen for worker in ids if (chosen := attack or attacks.get(worker))}

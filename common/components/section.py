@@ -32,7 +32,7 @@ def choices(wrong: str, known: Iterable[str]) -> str:
 
 
 def setting(default: Any, description: str | None = None, **limits: Any) -> Any:
-    """A key, with its line of docs/settings.md unless it inherits one. The default `...` makes it required."""
+    """A key, with its line of docs/settings.md unless it inherits one. The default `...` requires it."""
     return Field(default, description=description, **limits)
 
 

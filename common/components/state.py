@@ -23,10 +23,14 @@ class State:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._in_place:
             self._in_place[name][...] = value
-        elif isinstance(value, int | float | np.generic | np.ndarray):
+        elif isinstance(value, int | float) or (
+            isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+        ):
             vars(self)[name] = value
         else:
-            raise TypeError(f"state.{name} must be a NumPy array or a number, not {type(value).__name__}")
+            raise TypeError(
+                f"state.{name} must be a number or a NumPy array of numbers, not {type(value).__name__}"
+            )
 
     def get(self, name: str, default: Any = None) -> Any:
         """That attribute, or `default` if it has not been set yet."""

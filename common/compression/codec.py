@@ -45,7 +45,7 @@ class Codec:
         return self._compressor.contract(self.conform(vector), self._key(worker, round))
 
     def compress(self, vector: Floats, worker: int, round: int) -> Message:
-        """The compressor as it was published: Q(v), whose expectation is `vector`, or if it is biased C(v)."""
+        """Q(v), whose expectation is `vector`, if the compressor is unbiased, and otherwise C(v)."""
         form = self._compressor.estimate if self._compressor.unbiased else self._compressor.contract
         return form(self.conform(vector), self._key(worker, round))
 

@@ -19,7 +19,7 @@ from byzwire.proto.byzwire_pb2 import CUSTOM
 
 
 class Compressor(BaseCompressor):
-    """The base of a user's compressor. Define `encode`, `decode`, and `omega` if it is unbiased, or `alpha`."""
+    """The base of a user's compressor. Define `encode`, `decode`, and `omega` or `alpha`."""
 
     ENCODING = CUSTOM
     RANDOM = True

@@ -15,7 +15,7 @@ WORKER_VECTORS = 9
 
 
 class Plan:
-    """`settings` are resolved, so every default is filled in. `digest` stands for the shared training rows."""
+    """`settings` have every default filled in. `digest` stands for the shared training rows."""
 
     def __init__(self, settings: Settings, parameters: ParameterSpec, digest: str | None = None) -> None:
         self.settings, self.parameters, self.digest = settings, parameters, digest

@@ -14,7 +14,7 @@ from byzwire.common.methods.context import Context
 from byzwire.common.methods.parts import Parts
 from byzwire.common.models.base import Loss
 from byzwire.common.numerics import Floats
-from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.numerics.draws import Purpose, Streams, generator
 from byzwire.common.wire.broadcasts import Broadcast
 
 
@@ -33,6 +33,9 @@ class ServerAlgorithm:
 
     def states(self) -> dict[str, State]:
         return {"": self.state, "compressor.": self.codec.state}
+
+    def rng(self) -> np.random.Generator:
+        return generator(self.secret.key(Purpose.NOISE, 0, self.round))
 
     def receive(self, worker: int, message: Message, broadcast: Broadcast) -> None:
         """Apply a reply to `broadcast` whole, or raise ProtocolError and change nothing."""
@@ -90,13 +93,14 @@ class WorkerAlgorithm:
         """That of the stream for this round's minibatch, and for the model's own draws, such as dropout."""
         return self.context.streams.key(Purpose.MINIBATCH, self.id, self.round)
 
+    def rng(self) -> np.random.Generator:
+        return generator(self.context.streams.key(Purpose.METHOD, self.id, self.round))
+
     def gradient(self, batch: int | None = None, at: Floats | None = None) -> Floats:
         """At x or else `at`, on this round's `batch` rows or else on all, in a new array."""
         key = self.key if batch or self.loss.RANDOM else 0
-        return self.loss.minibatch(self.state.x if at is None else self._point(at), batch, key)
-
-    def _point(self, values: Floats) -> Floats:
-        return as_vector(values, self.state.x.size, self.state.x.dtype)
+        x = self.state.x
+        return self.loss.minibatch(x if at is None else as_vector(at, x.size, x.dtype), batch, key)
 
     def estimate(self) -> Floats:
         return self.parts.estimator.estimate(self)

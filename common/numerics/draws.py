@@ -30,6 +30,7 @@ class Purpose(IntEnum):
     ATTACK = 9
     NOISE = 10
     DIRECTIONS = 11
+    METHOD = 12
 
 
 class Streams:

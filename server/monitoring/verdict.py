@@ -79,7 +79,7 @@ class StallWatch:
         self._idle_rounds = self._idle_rounds + 1 if idle else 0
         if self._idle_rounds == _ROUNDS_TO_STALL:
             self.remark = (
-                f"training stalled by round {server.round - 1}: the rule turns these sparse messages into almost "
-                "only zeros; use byz-ef21-sgdm, whose rows are dense, or a compressor such as qsgd or sign"
+                f"training stalled by round {server.round - 1}: the rule turns these sparse messages into "
+                "almost only zeros; use byz-ef21-sgdm, whose rows are dense, or a compressor such as qsgd"
             )
             log.warning("%s", self.remark)

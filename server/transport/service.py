@@ -67,9 +67,7 @@ class Service:
             _take_place(self._arriving, worker, stream)
             await asyncio.sleep(self._pause(worker))  # First, so that a flood of calls costs little.
             stream.tap = self._sockets.tap(context.peer(), worker)
-            await asyncio.shield(
-                self._converse(worker, stream)
-            )  # gRPC never frees a cancelled read's message.
+            await stream.until_evicted(self._converse(worker, stream))
         except asyncio.CancelledError:
             if not stream.evicted:  # gRPC ends a call only if its handler returns.
                 raise

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -77,6 +77,10 @@ class Stream:
             yield
         finally:
             timer.cancel()
+
+    async def until_evicted(self, reading: Coroutine[Any, Any, None]) -> None:
+        """Run all that reads. It is shielded, since gRPC never frees a message for a cancelled read."""
+        await asyncio.shield(reading)
 
     async def read(self) -> bytes | None:
         """The next frame but for acks, or None once the stream has ended, as an oversized message does."""

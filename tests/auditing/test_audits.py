@@ -166,6 +166,7 @@ def test_what_cannot_be_audited(changes, cause):
         byzwire.audit(**{"predict": model, "inputs": model.x, "labels": model.labels, "radius": 1} | changes)
 
 
+@pytest.mark.lowest
 def test_the_command(processes, tmp_path):
     byzwire.run(demo.FILE, tmp_path / "run", simulate=True)
     output = processes.start("audit", "run", "--examples", 6, "--radius", 0.25, "--budget", 4000).succeed()

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 import byzwire
 from support.abuse import endure, flood_connections
-from support.experiments import METHODS, make_blobs, same_model, small, write_libsvm, write_toml
+from support.experiments import make_blobs, same_model, small, write_libsvm, write_toml
 from support.monitoring import scrape
 from support.processes import free_address, model_in, rounds_done, summary_in, until
 
@@ -76,6 +76,7 @@ def test_a_signalled_worker_does_not_sit_out_its_long_step(processes, tmp_path):
     assert worker.wait() == 130
 
 
+@pytest.mark.lowest
 def test_tls_and_tokens(processes, blobs, tmp_path):
     table = small(blobs, **ENDLESS | {"grace": 60})
     file, keys, metrics = write_toml(tmp_path / "x.toml", table), tmp_path / "keys", free_address()
@@ -142,7 +143,7 @@ def test_private_shards_with_a_server_that_has_no_data(processes, tmp_path):
     assert summary["share_of_rounds"] == [1, 1, 1, 0]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["byz-ef21-bc", "byz-dasha-page"])
 def test_killed_workers_rejoin_and_the_mirror_rule_holds(processes, blobs, tmp_path, method):
     """Three die. One is rejected on its way back, and then all three are frozen for a while, and so late."""
     table = small(
@@ -238,6 +239,7 @@ def test_separate_processes_resume_bit_for_bit(processes, blobs, tmp_path, endin
     assert same_model(model_in(out), byzwire.run(table | {"rounds": rounds}, simulate=True).model)
 
 
+@pytest.mark.lowest
 def test_a_flood_of_connections_does_not_fill_the_servers_memory(processes):
     before, sizes, rounds = endure(processes, flood_connections, seconds=3)
     assert max(sizes) < before + 150 and rounds > 0

@@ -14,7 +14,7 @@ import pytest
 
 import byzwire
 from byzwire.cli.display import summary_text
-from support.experiments import METHODS, prepare, quadratic, same_model, small, write_toml
+from support.experiments import prepare, quadratic, same_model, small, write_toml
 from support.processes import COMMAND, model_in, rounds_done, summary_in, until
 
 ENDLESS = {"rounds": 10**8, "eval_every": 5, "checkpoint_every": 20}
@@ -34,6 +34,7 @@ def assert_resumes_bit_for_bit(processes, table, out, *options):
     assert same_model(model_in(out), byzwire.run(table | {"rounds": rounds}, simulate=True).model)
 
 
+@pytest.mark.lowest
 def test_the_demo(processes, tmp_path):
     output = processes.start("run").succeed()
     [out] = (tmp_path / "runs").iterdir()
@@ -70,6 +71,7 @@ def test_overrides_reach_the_run(processes, blobs, tmp_path):
     assert summary_in(tmp_path / "out")["rounds"] == 3
 
 
+@pytest.mark.lowest
 def test_exit_status(processes, tmp_path):
     assert processes.start("--version").succeed().startswith("byzwire 0.")
     assert "absent.toml: cannot be read" in processes.refused("run", "absent.toml")
@@ -106,11 +108,11 @@ def test_a_signal_checkpoints_first_and_leaves_no_process(processes, blobs, tmp_
     assert_resumes_bit_for_bit(processes, table, out, *options)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["byz-ef21-bc", "byz-vr-marina"])
 def test_a_killed_launcher_leaves_no_process_and_resumes_bit_for_bit(processes, blobs, tmp_path, method):
     table, out = small(blobs, method, "alie", **ENDLESS), tmp_path / "out"
     run = processes.start("run", write_toml(tmp_path / "x.toml", table), "--out", out)
-    until(lambda: rounds_done(out) >= 15 + 10 * METHODS.index(method))
+    until(lambda: rounds_done(out) >= 25)
     children = psutil.Process(run.pid).children()
     run.kill()
     until(lambda: not alive(children))

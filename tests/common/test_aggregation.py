@@ -125,10 +125,10 @@ def test_smea_is_exact_where_all_subsets_are_nearly_alike(kind):
 def test_centered_clipping_starts_each_round_from_the_last():
     with rig_of(quadratic(9, workers=5, defense={"chain": "centered-clipping"}, precision="float64")) as rig:
         rig.play()
-        centre = rig.rounds.state()["aggregate"].copy()
+        centre = rig.rounds.algorithm.state.aggregate.copy()
         rig.play()
         expected = twins.centered_clipping(rig.rounds.algorithm.state.rows, centre)
-        np.testing.assert_allclose(rig.rounds.state()["aggregate"], expected)
+        np.testing.assert_allclose(rig.rounds.algorithm.state.aggregate, expected)
 
 
 def test_monna_follows_its_trusted_id_when_rows_are_absent():

@@ -2,17 +2,15 @@
 
 import importlib.util
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from byzwire import aggregate
-from byzwire.runtime.settings import load
 from byzwire.worker.attacks import ATTACKS
-from byzwire.worker.attacks.honest_view import HonestView
 from support import twins
-from support.experiments import quadratic
+from support.experiments import prepare, quadratic
+from support.turns import turn_with
 
 if not (spec := importlib.util.find_spec("byzfl")):
     pytest.skip("ByzFL is not installed", allow_module_level=True)
@@ -81,8 +79,8 @@ def test_the_spectral_rules_agree_where_one_power_iteration_is_exact(name, their
 
 def goal(attack, honest):
     defense = {"tolerate": F, "chain": "multi-krum"}
-    settings = load(quadratic(30, workers=len(honest) + F, defense=defense))
-    return ATTACKS.parse(attack).goal(HonestView([SimpleNamespace(g=row) for row in honest]), settings, 0)
+    plan = prepare(quadratic(30, workers=len(honest) + F, defense=defense)).plan
+    return ATTACKS.parse(attack).goal(turn_with(honest, plan))
 
 
 @pytest.mark.parametrize(

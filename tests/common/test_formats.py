@@ -13,6 +13,8 @@ from byzwire.common.data.labels import classes_of, encode
 from byzwire.common.data.section import DataSection
 from support.experiments import make_blobs, prepare, same_model, small, write_libsvm
 
+pytestmark = pytest.mark.lowest
+
 CLEAN = "width,mass,class\n0.5,1200,cat\n-2,3.25,dog\n1,0,cat\n"
 
 

@@ -11,6 +11,8 @@ from byzwire.common.data import formats, libsvm
 from byzwire.common.data.section import DataSection
 from support.experiments import write_blobs
 
+pytestmark = pytest.mark.lowest
+
 CLEAN = "1 1:0.5 3:-2\n-1\n-1 2:0.001\n"
 FLOAT32 = np.dtype(np.float32)
 

@@ -11,6 +11,8 @@ from byzwire.common.data.features import is_sparse
 from byzwire.common.data.splits import SPLITS
 from support.experiments import make_blobs, prepare, same_model, small, write_blobs, write_libsvm
 
+pytestmark = pytest.mark.lowest
+
 DECLARED = {"features": 12, "classes": [0, 1]}
 
 

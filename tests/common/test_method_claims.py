@@ -39,8 +39,12 @@ def on(path, method, **changes):
 def test_spiders_constants_follow_the_paper(many_rows):
     finite = prepare(on(many_rows, {"name": "spider", "epsilon": 0.02}))
     smoothness = finite.task.smoothness()
-    assert (finite.method.period, finite.method.batch, finite.method.large_batch) == (100, 100, None)
-    assert finite.method.step == pytest.approx(0.02 / smoothness, rel=0.05)
+    assert (finite.plan.method.period, finite.plan.method.batch, finite.plan.method.large_batch) == (
+        100,
+        100,
+        None,
+    )
+    assert finite.plan.method.step == pytest.approx(0.02 / smoothness, rel=0.05)
     online = prepare(on(many_rows, {"name": "spider", "epsilon": 0.125, "sigma": 1.0})).plan.method
     assert (online.period, online.batch, online.large_batch) == (128, 1, 128)
     assert online.step == pytest.approx(0.125**2 / (2 * smoothness), rel=0.05)
@@ -58,11 +62,13 @@ def test_spiders_estimate_stays_within_epsilon_until_it_stops(many_rows, online)
     method = {"name": "spider", "epsilon": epsilon, "step": step} | ({"sigma": sigma} if online else {})
     with rig_of(on(many_rows, method)) as rig:
         server, loss, errors = rig.rounds.algorithm, rig.experiment.task.loss(None), []
-        while not server.finished:
+        while not server.parts.optimiser.finished(server):
             before = server.state.x.copy()
             rig.play()
             errors.append(np.square(server.state.rows[0] - loss.minibatch(before, None, 0)).sum())
-            assert np.linalg.norm(server.state.x - before) == pytest.approx(0 if server.finished else step)
+            assert np.linalg.norm(server.state.x - before) == pytest.approx(
+                0 if server.parts.optimiser.finished(server) else step
+            )
         assert len(errors) > 50 and max(errors) <= epsilon**2
         assert (
             np.linalg.norm(server.state.rows[0]) <= 2 * epsilon
@@ -155,7 +161,9 @@ def test_double_squeeze_loses_nothing_in_the_end():
         for _ in range(40):
             total += loss.minibatch(server.state.x, None, 0)
             rig.play()
-            errors = server.error() + np.mean([one.algorithm.state.error for one in rig.participants], axis=0)
+            errors = server.pending.taken_from(server.state.v) + np.mean(
+                [one.algorithm.state.error for one in rig.participants], axis=0
+            )
             np.testing.assert_allclose(server.state.x - 0.05 * errors, -0.05 * total, atol=1e-12)
         assert abs(errors).max() > 0.1
 

@@ -2,19 +2,24 @@ import numpy as np
 import pytest
 
 import byzwire
-from byzwire.common.compression.identity import Identity
 from byzwire.common.compression.message import Message
 from byzwire.common.methods import METHODS as TABLE
-from byzwire.common.methods.algorithms import ServerAlgorithm, WorkerAlgorithm
-from byzwire.common.methods.base import AnyCompressor, Method
 from byzwire.common.methods.schedules import SCHEDULES
 from byzwire.common.wire.broadcasts import Broadcast
-from support.experiments import METHODS, NEWER_METHODS, make_blobs, prepare, quadratic, same_model, small
+from support.experiments import (
+    OTHER_METHODS,
+    PAPER_METHODS,
+    make_blobs,
+    prepare,
+    quadratic,
+    same_model,
+    small,
+)
 from support.pseudocode import TRANSCRIPTIONS, Problem
 from support.rig import assert_mirrors, rig_of
 
 
-@pytest.mark.parametrize("method", METHODS + NEWER_METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS + OTHER_METHODS)
 def test_each_method_matches_its_pseudocode(blobs, method):
     model = {"strength": 0.1, "intercept": False, "init": 0.25}
     table = small(blobs, method, rounds=60, precision="float64", model=model)
@@ -46,7 +51,7 @@ def test_marinas_coin_is_capped_by_the_compression():
 
 
 @pytest.mark.parametrize("ratio", [0.01, 0.1, 1.0])
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", PAPER_METHODS)
 def test_the_automatic_step_is_stable_where_the_curvature_is_at_its_bound(name, ratio):
     link = {"name": "top-k" if "ef21" in name else "rand-k", "ratio": ratio}
     table = quadratic(400, rounds=800, workers=8) | {"method": {"name": name, "uplink": link}}
@@ -64,8 +69,8 @@ def test_gradient_evaluations_are_counted(blobs):
     assert byzwire.run(table, simulate=True).summary["gradient_evaluations"] == 240 + 29 * 7 * 2 * 4
 
 
-@pytest.mark.parametrize("name", NEWER_METHODS)
-def test_the_newer_methods_converge_with_their_defaults(name):
+@pytest.mark.parametrize("name", OTHER_METHODS)
+def test_the_other_methods_converge_with_their_defaults(name):
     result = byzwire.run(quadratic(400, rounds=1500, workers=8) | {"method": name}, simulate=True)
     assert result.summary["grad_norm_sq"] < 0.01 * result.history[0]["grad_norm_sq"]
 
@@ -91,9 +96,9 @@ def test_the_other_schedules():
     assert factors("inverse-sqrt")[::3] == [1, 0.5]
 
 
-@pytest.mark.parametrize("name", NEWER_METHODS)
+@pytest.mark.parametrize("name", OTHER_METHODS)
 @pytest.mark.parametrize("attack", ["alie", "nan", "huge"])
-def test_the_newer_methods_resume_bit_for_bit_under_attack(blobs, tmp_path, name, attack):
+def test_the_other_methods_resume_bit_for_bit_under_attack(blobs, tmp_path, name, attack):
     table = small(blobs, name, attack, defense={"tolerate": 2, "chain": ["arc", "centered-clipping"]})
     byzwire.run(table | {"rounds": 13}, tmp_path, simulate=True)
     resumed = byzwire.run(table, tmp_path, simulate=True, resume=True)
@@ -101,7 +106,7 @@ def test_the_newer_methods_resume_bit_for_bit_under_attack(blobs, tmp_path, name
     assert same_model(resumed.model, byzwire.run(table, simulate=True).model)
 
 
-@pytest.mark.parametrize("name", NEWER_METHODS)
+@pytest.mark.parametrize("name", OTHER_METHODS)
 def test_a_late_worker_keeps_its_mirror_and_counts_only_where_rows_are_kept(blobs, name):
     with rig_of(small(blobs, name)) as rig:
         rig.play(rounds=2)
@@ -114,55 +119,40 @@ def test_a_late_worker_keeps_its_mirror_and_counts_only_where_rows_are_kept(blob
         assert_mirrors(rig.rounds.algorithm, [participant.algorithm for participant in rig.participants])
 
 
-class Narrow(Method):
-    """Trains two coordinates only, rests in odd rounds, keeps a second table, and stops by itself."""
+class Narrow(byzwire.Method):
+    """Trains two coordinates only, rests in odd rounds, and stops by itself."""
 
     name: str = "narrow"
-    uplink: AnyCompressor = Identity()
+    uplink: byzwire.AnyCompressor = "identity"
 
     def width(self, dim):
         return 2
 
-    def step_share(self, dim, workers):
-        return 1.0
-
-    def server(self, context, x, workers, secret):
-        return NarrowServer(self, context, x, workers)
-
-    def worker(self, context, loss, worker):
-        return NarrowWorker(self, context, loss, worker)
+    def parts(self):
+        return byzwire.Parts(FirstTwo(), optimiser=FiveSteps(), downlink=SendFirstTwo())
 
 
-class NarrowServer(ServerAlgorithm):
-    STATE = (*ServerAlgorithm.STATE, "steps")
-
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.steps = np.zeros((2, 1), int)
-        self._phase = 0
-
-    def broadcast(self, round):
-        self._phase = round % 2
-        return Broadcast(round, Message(self.x[:2].copy(), overwrite=True), self._phase)
-
-    def step(self, aggregate, round):
-        self.steps[self._phase] += 1
-        self.x[:2] -= 0 if self._phase else aggregate
-
-    @property
-    def finished(self):
-        return "five steps" if self.steps[0, 0] == 5 else None
+class FirstTwo(byzwire.Estimator):
+    def estimate(self, worker):
+        return worker.gradient()[:2]
 
 
-class NarrowWorker(WorkerAlgorithm):
-    def start(self, round):
-        return Message(self.loss.minibatch(self.x, None, 0)[:2], overwrite=True)
+class FiveSteps(byzwire.Optimiser):
+    def step(self, server, direction):
+        if server.round % 2 == 0:
+            server.state.steps = server.state.get("steps", 0) + 1
+            server.state.x[:2] -= direction
 
-    def follow(self, broadcast):
-        broadcast.message.apply(self.x[:2])
+    def finished(self, server):
+        return "five steps" if server.state.get("steps") == 5 else None
 
-    def reply(self, broadcast):
-        return Message(self.start(0).values - self.g)
+
+class SendFirstTwo(byzwire.Downlink):
+    def broadcast(self, server):
+        return Broadcast(server.round, Message(server.state.x[:2].copy(), overwrite=True))
+
+    def follow(self, worker, message):
+        message.apply(worker.state.x[:2])
 
 
 def test_a_new_method_is_one_table_entry(monkeypatch, tmp_path):

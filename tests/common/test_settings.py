@@ -6,7 +6,9 @@ import pytest
 import byzwire
 from byzwire import InputError
 from byzwire.runtime.settings import load
-from support.experiments import METHODS, quadratic, same_model, small, write_toml
+from support.experiments import PAPER_METHODS, quadratic, same_model, small, write_toml
+
+pytestmark = pytest.mark.lowest
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,7 @@ def test_a_bad_override_is_refused(blobs, override):
         load(small(blobs, attack="ipm"), [override])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_the_resolved_file_repeats_the_run(blobs, tmp_path, method):
     (tmp_path / 'odd "name"\n.txt').write_bytes(blobs.read_bytes())
     table = {"rounds": 20, "data": {"train": 'odd "name"\n.txt', "holdout": 0.1}, "method": method}

@@ -25,6 +25,7 @@ def test_the_ready_project_is_what_the_generator_writes(tmp_path):
         )
 
 
+@pytest.mark.lowest
 def test_a_project_holds_its_files_and_repeats_the_experiment(processes, tmp_path):
     for folder in ("a", "b"):
         (tmp_path / folder).mkdir()

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from support.experiments import METHODS, same_model, small, write_toml
+from support.experiments import PAPER_METHODS, same_model, small, write_toml
 from support.processes import model_in, rounds_done, until
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_a_resume_gives_the_unbroken_model(processes, blobs, tmp_path, method):
     table = small(blobs, method, "alie", rounds=400, eval_every=1, checkpoint_every=10)
     file, moments, reached = write_toml(tmp_path / "x.toml", table), random.Random(method), []

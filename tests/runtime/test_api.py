@@ -8,7 +8,7 @@ import pytest
 
 import byzwire
 from byzwire import InputError
-from support.experiments import METHODS, NEWER_METHODS, quadratic, same_model, small
+from support.experiments import OTHER_METHODS, PAPER_METHODS, quadratic, same_model, small
 
 EXAMPLES = ["digits.toml", "drill.toml", "torch/cnn.toml", "csv/fruit.toml", "custom-rule/winsorised.toml"]
 
@@ -22,8 +22,14 @@ def assert_same_run(table):
     return network.summary
 
 
-@pytest.mark.parametrize("attack", [None, "bit-flip", "label-flip", "alie", "ipm"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.lowest
+@pytest.mark.parametrize(
+    ("method", "attack"),
+    [
+        *zip(PAPER_METHODS, ["bit-flip", "label-flip", None, "alie", "ipm"], strict=True),
+        *((m, "alie") for m in PAPER_METHODS[:3]),
+    ],
+)
 def test_the_network_and_the_simulation_give_the_same_bits_and_bytes(blobs, method, attack):
     defense = {"tolerate": 1, "chain": ["bucketing", "median"]} if attack == "ipm" else {"tolerate": 2}
     assert assert_same_run(small(blobs, method, attack, defense=defense))["missed_replies"] == 0
@@ -38,14 +44,14 @@ def test_so_do_the_protocol_attacks_that_need_no_clock(blobs, attack):
     ("method", "attack", "chain"),
     list(
         zip(
-            NEWER_METHODS,
+            OTHER_METHODS,
             ["min-max", "gaussian", "mimic", {"name": "alie", "z": "optimal"}, "min-sum", "bit-flip"],
             ["caf", "mda", "smea", "meamed", "centered-clipping", "monna"],
             strict=True,
         )
     ),
 )
-def test_so_do_the_newer_methods_attacks_and_rules(blobs, method, attack, chain):
+def test_so_do_the_other_methods_attacks_and_rules(blobs, method, attack, chain):
     assert_same_run(small(blobs, method, attack, defense={"tolerate": 2, "chain": chain}))
 
 

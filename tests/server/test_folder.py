@@ -7,7 +7,7 @@ import pytest
 import byzwire
 from byzwire import InputError, RunError
 from byzwire.common.storage import checkpoints
-from support.experiments import METHODS, prepare, quadratic, same_model, small, write_blobs
+from support.experiments import PAPER_METHODS, prepare, quadratic, same_model, small, write_blobs
 from support.processes import model_in, summary_in
 
 
@@ -46,7 +46,7 @@ def test_a_resume_does_not_overwrite_an_experiment_file_of_the_users_own(blobs, 
 
 
 @pytest.mark.parametrize("attack", [None, "bit-flip", "alie", "nan", "huge", "malformed"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_more_rounds_continue_a_run_bit_for_bit(blobs, tmp_path, method, attack):
     table = small(blobs, method, attack, eval_every=1)
     simulate(table | {"rounds": 13}, tmp_path)
@@ -168,7 +168,7 @@ def test_a_full_disk_is_a_clear_error_that_spoils_no_checkpoint(blobs, tmp_path,
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_a_step_that_is_too_long_ends_as_diverged(method, precision):
     table = quadratic(20, method, rounds=5000, precision=precision)
     table["method"]["step"] = 1000

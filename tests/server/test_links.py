@@ -15,8 +15,8 @@ import byzwire
 from byzwire.common.wire import frames, outbox
 from byzwire.common.wire.channel import proxy_for, route_to
 from byzwire.common.wire.grpc_options import Timing
-from byzwire.runtime.experiment import Experiment
 from byzwire.server import deadlines
+from byzwire.server.transport import listener
 from byzwire.server.transport.staging import Staging
 from byzwire.worker.steps import Steps
 from support.experiments import quadratic, same_model, small, write_toml
@@ -89,9 +89,9 @@ async def test_a_transfer_that_moves_outlasts_the_timeout_and_a_trickle_does_not
         await cluster.tasks[3]
 
 
-@pytest.mark.parametrize("budget", [10**9, 0])
+@pytest.mark.parametrize("budget", [10**10, 0])
 async def test_all_workers_upload_at_once_whatever_the_memory(monkeypatch, budget):
-    monkeypatch.setattr(Experiment, "staging_budget", lambda _: budget)
+    monkeypatch.setattr(listener, "machine_memory", lambda: budget)
     table = quadratic(800_000, rounds=1, workers=8)
     async with cluster_of(table) as cluster, Proxy(cluster.server.port, 4e6) as links:
         cluster.start(range(8), links.address)

@@ -12,10 +12,12 @@ from byzwire.cli import demo
 from byzwire.common.config.reading import read_toml
 from byzwire.runtime.simulation import Simulation
 from byzwire.server.monitoring.suspicion import Suspicion
-from support.experiments import quadratic, small, write_toml
+from support.experiments import prepare, quadratic, small, write_toml
 from support.monitoring import DOCKER, await_data, dashboard_queries, needs_prometheus, scrape, values
 from support.processes import free_address, rounds_done, until
 from support.rig import coordinator_of
+
+pytestmark = pytest.mark.lowest
 
 
 def promtool(*arguments, text=None):
@@ -102,10 +104,10 @@ def test_the_health_check_is_the_standard_one(processes, blobs, tmp_path):
 def suspicion_through(table):
     history = []
     with coordinator_of(
-        table, lambda coordinator: history.append(coordinator.suspicion.scores.copy())
+        experiment := prepare(table), lambda coordinator: history.append(coordinator.suspicion.scores.copy())
     ) as coordinator:
         coordinator.suspicion = Suspicion(table["workers"])
-        Simulation(coordinator, lambda _: None).run()
+        Simulation(coordinator, experiment).run()
     return np.array(history)
 
 

@@ -295,7 +295,7 @@ async def test_rounds_go_on_during_a_slow_evaluation_whose_row_keeps_its_own_rou
     monkeypatch.setattr(evaluator, "_SECONDS_WORTH_A_THREAD", 0)
     table, release = small(blobs, eval_every=20), threading.Event()
     async with cluster_of(table) as cluster:
-        task, evaluate = cluster.experiment.task, cluster.experiment.task.evaluate
+        evaluate = cluster.experiment.task.evaluate
 
         def held_up(x):
             assert cluster.rounds.round == 0 or release.wait(60)
@@ -306,7 +306,7 @@ async def test_rounds_go_on_during_a_slow_evaluation_whose_row_keeps_its_own_rou
                 release.set()
             seen[coordinator.rounds.round] = coordinator.scores["loss"]
 
-        seen, task.evaluate, cluster.coordinator.watcher = {}, held_up, watch
+        seen, cluster.coordinator.evaluator._measure, cluster.coordinator.watcher = {}, held_up, watch
         cluster.start(range(7))
         await cluster.done
         history = read_history(cluster.coordinator.folder.path)

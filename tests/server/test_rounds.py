@@ -7,7 +7,7 @@ from byzwire.common.errors import ProtocolError
 from byzwire.common.wire import frames
 from byzwire.proto.byzwire_pb2 import Down, Up
 from byzwire.server import backlog
-from support.experiments import METHODS, quadratic, small
+from support.experiments import PAPER_METHODS, quadratic, small
 from support.rig import assert_mirrors, rig_of
 
 
@@ -19,12 +19,12 @@ def settle(rig):
             rig.serve(worker)
         if all(member.synced and member.next_round > rig.rounds.round for member in rig.rounds.members):
             return
-        rig.rounds.close()
+        rig.rounds.close(rig.rounds.aggregate())
     raise AssertionError("a worker never came back")
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_the_mirror_rule_outlasts_late_rejected_and_lost_replies(blobs, method, seed, monkeypatch):
     monkeypatch.setattr(backlog, "MAX_ROUNDS", 4)
     rng, asleep = np.random.default_rng(seed), {5: 0, 6: 0}
@@ -56,7 +56,7 @@ def test_the_mirror_rule_outlasts_late_rejected_and_lost_replies(blobs, method, 
         assert_mirrors(rig.rounds.algorithm, [participant.algorithm for participant in rig.participants])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_the_order_of_arrival_changes_nothing(blobs, method):
     rng, models = np.random.default_rng(0), []
     for order in (lambda: range(7), lambda: rng.permutation(7)):
@@ -67,7 +67,7 @@ def test_the_order_of_arrival_changes_nothing(blobs, method):
     assert models[0] == models[1]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_a_slow_worker_keeps_contributing_without_a_resync(blobs, method):
     with rig_of(small(blobs, method)) as rig:
         rig.play()
@@ -242,12 +242,15 @@ def test_only_an_illegal_message_lowers_f_and_the_log_says_so(blobs, caplog):
         rig.rounds.receive(5, b"\xff")
         rig.finish(range(5))
         assert "lacks workers [5, 6]; those that sent illegal messages count as faulty" in caplog.text
-        rig.coordinator.open()
-        for worker in (5, 6):
-            rig.pipes[worker].queued[:-1] = []
-        for worker in (0, 1, 2, 5, 6):
-            rig.serve(worker)
-        rig.coordinator.close()
+
+        async def three_and_four_are_slow():
+            for worker in (5, 6):
+                rig.pipes[worker].queued[:-1] = []
+            for worker in (0, 1, 2, 5, 6):
+                rig.serve(worker)
+
+        rig.collect = three_and_four_are_slow
+        rig.run()
         assert (
             rig.coordinator.status == "failed"
             and "missing: 3, 4. Raise round_timeout" in rig.coordinator.reason

@@ -62,7 +62,7 @@ def play(table, rng, aggregated):
                 for peer in attackers:
                     peer.forget()
                 come_back(attackers)
-            rounds.close()
+            rounds.close(rounds.aggregate())
             yield {peer.worker for peer in attackers}, halted, *aggregated.pop()
         assert not any(rounds.members[peer.worker].offences for peer in honest)
 
@@ -104,7 +104,7 @@ def test_connections_cut_at_any_frame_change_no_bit_and_cost_no_snapshot(method,
                 peer.connect()
                 peer.exchange(rng.randrange(5))
                 peer.cut()
-            rig.rounds.close()
+            rig.rounds.close(rig.rounds.aggregate())
         assert rig.state() == unbroken.state() and rig.rounds.rejected == 0
         assert [member.session for member in rig.rounds.members] == sessions
 

@@ -13,6 +13,7 @@ from support.processes import summary_in
 
 
 @pytest.mark.parametrize("stored", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name)
+@pytest.mark.lowest
 def test_a_stored_run_resumes_and_its_model_loads(stored, tmp_path, caplog):
     out = shutil.copytree(stored, tmp_path / "out")
     table = read_toml(out / "experiment.toml") | {"rounds": 12}

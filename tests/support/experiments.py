@@ -4,11 +4,13 @@ import numpy as np
 import tomli_w
 
 from byzwire.common.config.reading import plain
+from byzwire.common.methods import METHODS
 from byzwire.runtime.experiment import Experiment
 from byzwire.runtime.settings import load
 
-METHODS = ["byz-vr-marina", "byz-vr-marina-2", "byz-dasha-page", "byz-ef21", "byz-ef21-bc"]
-NEWER_METHODS = ["byz-ef21-sgdm", "sgd", "diana", "spider", "ecq-sgd", "double-squeeze"]
+PAPER_METHODS = ["byz-vr-marina", "byz-vr-marina-2", "byz-dasha-page", "byz-ef21", "byz-ef21-bc"]
+# The rest of the registry, but for zo-sgd, whose rows are no gradients. It has tests of its own.
+OTHER_METHODS = [name for name in METHODS.members if name not in (*PAPER_METHODS, "zo-sgd")]
 PROTOCOL_ATTACKS = ["nan", "huge", "malformed", "replay", "stall", "flood"]
 
 

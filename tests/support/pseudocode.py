@@ -103,6 +103,17 @@ def ef21_sgdm(s, x, rounds):
     return x - s.step * s.aggregate(g)
 
 
+def dm21(s, x, rounds):
+    """The example in examples/own-method."""
+    v = u = g = s.samples(0, x)
+    for t in range(1, rounds):
+        x = x - s.step * s.aggregate(g)
+        v = 0.7 * v + 0.3 * s.samples(t, x)
+        u = 0.7 * u + 0.3 * v
+        g = g + [s.c(row) for row in u - g]
+    return x - s.step * s.aggregate(g)
+
+
 def sgd(s, x, rounds):
     v = g = s.samples(0, x)
     for t in range(1, rounds):

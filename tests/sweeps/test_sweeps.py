@@ -148,6 +148,7 @@ class Page(HTMLParser):
         self.text += data + "\n"
 
 
+@pytest.mark.lowest
 def test_a_report_of_a_sweep(processes, tmp_path):
     hostile = write_blobs(tmp_path / "=<script>$\\frac$ \u732b")
     grid = {"seed": [1, 2, 3], "method.step": [0.01, 0.5], "defense.chain": ["mean", "median"]}

@@ -7,7 +7,15 @@ from byzwire import InputError
 from byzwire.runtime.workers import make_workers
 from byzwire.worker.attacks import ATTACKS
 from support import twins
-from support.experiments import METHODS, PROTOCOL_ATTACKS, make_blobs, prepare, quadratic, small, write_libsvm
+from support.experiments import (
+    PAPER_METHODS,
+    PROTOCOL_ATTACKS,
+    make_blobs,
+    prepare,
+    quadratic,
+    small,
+    write_libsvm,
+)
 from support.rig import assert_mirrors, rig_of
 
 GOALS = {
@@ -17,7 +25,7 @@ GOALS = {
 
 
 @pytest.mark.parametrize("attack", GOALS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_with_accept_dense_the_rows_on_the_server_equal_the_formulas(blobs, method, attack):
     table = small(blobs, method, {"name": attack, "z": 2.5}, defense={"tolerate": 2, "accept_dense": True})
     with rig_of(table | {"precision": "float64"}) as rig:
@@ -82,7 +90,7 @@ def test_attacks_work_through_every_packed_compressor_and_the_mirrors_hold(blobs
             )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_otherwise_an_attacker_sends_the_best_legal_message(blobs, method):
     table = small(blobs, method, "alie", precision="float64")
     if "p" in table["method"]:
@@ -91,7 +99,7 @@ def test_otherwise_an_attacker_sends_the_best_legal_message(blobs, method):
         rig.play()
         server = rig.rounds.algorithm
         for round in range(1, 10):
-            expected = (server.state.g if method == "byz-vr-marina" else server.state.rows[6]).copy()
+            expected = (server.state.aggregate if method == "byz-vr-marina" else server.state.rows[6]).copy()
             rig.play()
             goal = GOALS["alie"](server.state.rows[:5], 1.5)
             drawn = twins.subset(twins.key(3, twins.UPLINK, 6, round), 13, 3)
@@ -100,7 +108,7 @@ def test_otherwise_an_attacker_sends_the_best_legal_message(blobs, method):
             np.testing.assert_allclose(server.state.rows[6], expected, atol=1e-14)
 
 
-@pytest.mark.parametrize("method", METHODS[1:])
+@pytest.mark.parametrize("method", PAPER_METHODS[1:])
 def test_a_bit_flippers_row_is_minus_its_honest_one(blobs, method):
     with rig_of(small(blobs, method, "bit-flip")) as rig:
         rig.play(rounds=15)
@@ -138,7 +146,7 @@ def test_omniscient_attacks_are_refused_on_private_data(blobs, attack):
 
 
 @pytest.mark.parametrize("attack", PROTOCOL_ATTACKS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPER_METHODS)
 def test_protocol_attacks_are_counted_and_do_no_harm(blobs, method, attack):
     table = small(blobs, method, attack, rounds=200, data={"train": blobs, "split": "shared"})
     attacked, clean = (byzwire.run(t, simulate=True).summary for t in (table, table | {"attackers": []}))

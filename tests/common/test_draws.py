@@ -6,6 +6,8 @@ from byzwire.common.numerics import draws
 from byzwire.common.numerics.draws import Purpose, Streams
 from support import twins
 
+pytestmark = pytest.mark.lowest
+
 
 def test_splitmix64_matches_its_published_outputs():
     assert [twins.word(1234567, n) for n in range(2)] == [6457827717110365317, 3203168211198807973]
@@ -28,8 +30,8 @@ def test_draws_follow_the_specification(seed, worker, round, size, data):
 
 
 def test_every_subset_is_equally_likely():
-    draws = [tuple(draws.subset(Streams(b"s").key(Purpose.UPLINK, 0, n), 5, 2)) for n in range(10_000)]
-    _, counts = np.unique(draws, axis=0, return_counts=True)
+    drawn = [tuple(draws.subset(Streams(b"s").key(Purpose.UPLINK, 0, n), 5, 2)) for n in range(10_000)]
+    _, counts = np.unique(drawn, axis=0, return_counts=True)
     assert len(counts) == 10 and abs(counts - 1000).max() < 120
 
 
