@@ -9,8 +9,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from byzwire.common.components import user_code
-from byzwire.common.components.section import locate
+from byzwire.common.components import locate, user_code
 from byzwire.common.config.reading import parse_section
 from byzwire.common.config.schema import Settings
 from byzwire.common.config.stored import read_settings
@@ -33,7 +32,7 @@ class Predictor:
     """The model of a run's folder. Its methods take a file's path, or unscaled rows."""
 
     def __init__(self, folder: str | PathLike[str], *, trust_code: bool = False) -> None:
-        folder = Path(folder)
+        self.folder = folder = Path(folder)
         if not (folder / MODEL).is_file():
             raise InputError(f"{folder} holds no {MODEL}; give the folder of a run that has ended")
         saved, table = SavedModel.read(str(folder / MODEL)), read_settings(folder)
@@ -55,9 +54,8 @@ class Predictor:
     def read(self, data: Data) -> Source:
         if isinstance(data, str | PathLike):
             section = self.settings.data or DataSection()
-            return formats.read(
-                locate(fspath(data), Path.cwd()), section, self._dtype, "test", labelled=False
-            )
+            path = locate(fspath(data), Path.cwd())
+            return formats.read(path, section, self._dtype, "test", labelled=False)
         rows: Any = data if hasattr(data, "tocsr") else np.asarray(data)
         if self.layout.columns and hasattr(data, "columns"):  # A DataFrame, whose order may be another.
             rows = np.asarray(data[self.layout.columns])  # type: ignore[index]
@@ -108,8 +106,6 @@ def write_predictions(predictor: Predictor, path: str, out: IO[str], *, probabil
         )
     else:
         writer.writerows([names[best]] for best in chosen)
-    if (
-        source.labels is not None
-        and (known := (truth := labels.places_in(predictor.classes, source.labels)) >= 0).any()
-    ):
+    truth = np.zeros(0) if source.labels is None else labels.places_in(predictor.classes, source.labels)
+    if (known := truth >= 0).any():
         log.info("accuracy %.4f on the %d labelled rows", (truth == chosen)[known].mean(), known.sum())

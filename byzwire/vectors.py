@@ -13,8 +13,7 @@ from byzwire.common.compression.top_k import largest
 from byzwire.common.config.reading import parse_section
 from byzwire.common.config.schema import DEFAULT_CHAIN, Defense
 from byzwire.common.errors import InputError
-from byzwire.common.numerics import Floats, Indices
-from byzwire.common.numerics.draws import Streams
+from byzwire.common.numerics import Floats, Indices, Streams
 
 PartName = str | Mapping[str, Any]
 

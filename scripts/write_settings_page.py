@@ -20,8 +20,9 @@ from byzwire.worker.attacks import ATTACKS
 
 INTRODUCTION = """# Settings
 
-Every key of an [experiment file](experiments.md). Where the default is *derived*, the meaning ends with how, and a
-run's `experiment.toml` has the value that it took. `make settings` writes this page from the source."""
+Every key of an [experiment file](experiments.md). A *derived* default is given after the
+meaning, and a run's `experiment.toml` has the value that it took.
+`make settings` writes this page from the source."""
 
 SECTIONS = {
     "Top level": (ExperimentSettings, "experiments.md"),

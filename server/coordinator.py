@@ -9,11 +9,10 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from byzwire.common.components import user_code
+from byzwire.common.components import blaming
 from byzwire.common.config.plan import Plan
 from byzwire.common.errors import RunError
-from byzwire.common.numerics import Floats
-from byzwire.common.numerics.draws import Streams
+from byzwire.common.numerics import Floats, Streams
 from byzwire.common.storage import versions
 from byzwire.common.storage.results import Scores, Summary
 from byzwire.proto.byzwire_pb2 import Down, Stop
@@ -97,7 +96,7 @@ class Coordinator:
 
     async def run(self, driver: Driver) -> None:
         """The one loop of every run. Call `report` afterwards."""
-        with user_code.blaming():
+        with blaming():
             self._review(evaluate=True)
             await driver.gather()
             while not self.status and not driver.interrupted:
@@ -157,9 +156,7 @@ class Coordinator:
             **self.scores,
             "bytes": self.meters.bytes(),
             "seconds": self.meters.seconds(),
-            "gradient_evaluations": self._gradient_evaluations(),
-            "rejected_messages": rounds.rejected,
-            "missed_replies": rounds.missed,
+            **self._counts(),
             "share_of_rounds": [member.aggregated / max(1, rounds.round) for member in rounds.members],
             "left_out": [member.worker for member in self._left_out()],
             "seconds_waited_for": [
@@ -237,18 +234,12 @@ class Coordinator:
         self._record(wait=True)
         self._evaluated_round = rounds.round
         if self.suspicion and not rounds.first:
-            self.suspicion.update(
-                rounds.algorithm.state.rows, [member.worker for member in rounds.members if member.synced]
-            )
+            synced = [member.worker for member in rounds.members if member.synced]
+            self.suspicion.update(rounds.algorithm.state.rows, synced)
         flows = self.meters.bytes()
-        totals = {
-            **{f"{kind}_bytes_{way}": count for kind, flow in flows.items() for way, count in flow.items()},
-            "seconds": round(self.meters.elapsed(), 6),
-            "gradient_evaluations": self._gradient_evaluations(),
-            "rejected_messages": rounds.rejected,
-            "missed_replies": rounds.missed,
-        }
-        self.evaluator.start(self._model.x, (rounds.round, totals), urgent=urgent)
+        totals = {f"{kind}_bytes_{way}": count for kind, flow in flows.items() for way, count in flow.items()}
+        facts = totals | {"seconds": round(self.meters.elapsed(), 6)} | self._counts()
+        self.evaluator.start(self._model.x, (rounds.round, facts), urgent=urgent)
 
     def _record(self, *, wait: bool) -> None:
         for scores, (round, totals) in self.evaluator.finished(wait=wait):
@@ -259,8 +250,10 @@ class Coordinator:
             except RunError as error:
                 self.fail(error)
 
-    def _gradient_evaluations(self) -> int:
-        return sum(member.evaluations for member in self.rounds.members[: self.settings.honest])
+    def _counts(self) -> dict[str, int]:
+        rounds, honest = self.rounds, self.settings.honest
+        gradients = {"gradient_evaluations": sum(member.evaluations for member in rounds.members[:honest])}
+        return gradients | {"rejected_messages": rounds.rejected, "missed_replies": rounds.missed}
 
     def _save(self, stamp: int) -> bool:
         rounds = self.rounds
@@ -268,9 +261,9 @@ class Coordinator:
             return False
         self._record(wait=True)  # A resume writes no row from before its checkpoint.
         facts = {
-            "fingerprint": self.plan.fingerprint,
             "rounds": rounds.record(),
             "meters": self.meters.record(),
+            "fingerprint": self.plan.fingerprint,
         }
         try:
             if self.folder.resumable:

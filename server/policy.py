@@ -54,11 +54,8 @@ class Waiter:
 class Policy:
     def __init__(self, coordinator: Coordinator, service: Service, waiter: Waiter, pace: float) -> None:
         """`pace` is the least time from one round's start to the next."""
-        self._coordinator, self._rounds, self._settings = (
-            coordinator,
-            coordinator.rounds,
-            coordinator.settings,
-        )
+        self._coordinator, self._rounds = coordinator, coordinator.rounds
+        self._settings = coordinator.settings
         self._service, self._waiter, self._pace = service, waiter, pace
         self._longest = coordinator.plan.broadcasts.longest + coordinator.plan.context.uplink.longest
         self._look = min(_MOST_SECONDS_PER_LOOK, self._settings.round_timeout / 10)
@@ -68,23 +65,19 @@ class Policy:
     def interrupted(self) -> bool:
         return self._waiter.cutoff < math.inf
 
+    def _is_over(self) -> bool:
+        return self.interrupted or bool(self._coordinator.status)
+
     async def gather(self) -> None:
         self._coordinator.evaluator.may_overlap = True
         if revoked := self._service.authenticator.revoked():
             log.warning("workers %s have no token here, so they cannot join", revoked)
         expected = set(range(self._settings.workers)).difference(revoked)
         seconds = self._settings.join_timeout
-        self._join_by = time.monotonic() + (
-            min(seconds, _SECONDS_TO_JOIN_FINISHED) if self._coordinator.status else seconds
-        )
-        await self._waiter.until(
-            lambda: self._service.joined.keys() >= expected or self.interrupted, self._join_by
-        )
-        if (
-            (absent := sorted(expected.difference(self._service.joined)))
-            and not self._coordinator.status
-            and not self.interrupted
-        ):
+        patience = min(seconds, _SECONDS_TO_JOIN_FINISHED) if self._coordinator.status else seconds
+        self._join_by, joined = time.monotonic() + patience, self._service.joined
+        await self._waiter.until(lambda: joined.keys() >= expected or self.interrupted, self._join_by)
+        if (absent := sorted(expected.difference(joined))) and not self._is_over():
             log.warning("workers %s did not join within join_timeout = %g s", absent, seconds)
 
     async def collect(self) -> None:
@@ -117,9 +110,7 @@ class Policy:
             return await asyncio.to_thread(self._rounds.aggregate)
 
     async def between_rounds(self) -> None:
-        await self._waiter.until(
-            lambda: self.interrupted or bool(self._coordinator.status), self._opened + self._pace
-        )
+        await self._waiter.until(self._is_over, self._opened + self._pace)
 
     async def _await_replies(self, all_late: AllLate, end: float, enough: Callable[[], bool] = bool) -> None:
         rounds, now = self._rounds, time.monotonic
@@ -142,7 +133,7 @@ class Policy:
 
         def quorate() -> bool:
             rounds.recall()
-            return rounds.faulty() is not None or self.interrupted or bool(self._coordinator.status)
+            return rounds.faulty() is not None or self._is_over()
 
         end = self._join_by if rounds.first else now() + self._settings.join_timeout
         if await self._waiter.until(quorate, min(end, now() + 1)):
@@ -155,18 +146,16 @@ class Policy:
     async def see_off(self, stop: bytes) -> None:
         """Give the workers time to save their state and hang up."""
         self._service.say_farewell(stop)
-        now, self._waiter.cutoff = time.monotonic, math.inf
+        now, service, self._waiter.cutoff = time.monotonic, self._service, math.inf
         in_step = {member.worker for member in self._rounds.members if member.synced and member.idle}
-        await self._waiter.until(
-            lambda: in_step.isdisjoint(self._service.joined), now() + self._service.timing.farewell
-        )
+        await self._waiter.until(lambda: in_step.isdisjoint(service.joined), now() + service.timing.farewell)
         if self._coordinator.status not in ("finished", "diverged"):
             return
         # One that misses this Stop would go on looking for a server.
         seconds = min(self._settings.round_timeout, _SECONDS_TO_FINISH_ROUND)
         deadlines, end = Deadlines(now(), seconds, 0), now() + _SECONDS_TO_DRAIN
         while not await self._waiter.until(
-            lambda: not self._service.joined and not self._service.expected_back(), now() + 0.1
+            lambda: not (service.joined or service.expected_back()), now() + 0.1
         ):
             all_late = deadlines.latest(now(), self._service.activity(self._service.joined)) <= now()
             if (all_late and not self._service.expected_back()) or now() >= min(end, self._waiter.cutoff):

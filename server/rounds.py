@@ -19,10 +19,10 @@ from byzwire.common.config.fingerprints import disagreements
 from byzwire.common.config.plan import Plan
 from byzwire.common.errors import ProtocolError
 from byzwire.common.methods.algorithms import ServerAlgorithm
-from byzwire.common.numerics import Buffer, Floats
-from byzwire.common.numerics.draws import Streams
+from byzwire.common.numerics import Buffer, Floats, Streams
 from byzwire.common.wire import frames
 from byzwire.common.wire.broadcasts import Broadcast
+from byzwire.common.wire.grpc_options import HEADER_BYTES
 from byzwire.proto.byzwire_pb2 import Down, Hello, Reply, Up, Welcome
 from byzwire.server.backlog import Backlog
 from byzwire.server.roster import STUCK_AFTER, Connection, Member, Session
@@ -65,7 +65,7 @@ class Rounds:
 
     def check_hello(self, frame: bytes) -> Hello:
         up = frames.parse(Up, frame)
-        if len(frame) > frames.HEADER_BYTES or not up.HasField("hello"):
+        if len(frame) > HEADER_BYTES or not up.HasField("hello"):
             raise ProtocolError("the first message is not a Hello")
         if up.hello.version != frames.VERSION:
             raise ProtocolError(
@@ -197,11 +197,10 @@ class Rounds:
 
     def record(self) -> dict[str, Any]:
         """What a checkpoint holds beside the arrays. A round left open puts every worker out of step."""
-        in_step = [
-            member.worker
-            for member in self.members
-            if member.synced and not member.asked and member.next_round == self.round and not self.is_open
-        ]
+        ready = (
+            [] if self.is_open else [member for member in self.members if member.synced and not member.asked]
+        )
+        in_step = [member.worker for member in ready if member.next_round == self.round]
         members = [member.record() for member in self.members]
         return {"rejected": self.rejected, "missed": self.missed, "in_step": in_step, "members": members}
 

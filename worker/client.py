@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from byzwire.common.components import user_code
+from byzwire.common.components import blaming
 from byzwire.common.errors import InputError, ProtocolError, RunError
 from byzwire.common.wire import frames, grpc_options
 from byzwire.common.wire.broadcasts import Broadcast
@@ -106,10 +106,8 @@ class Client:
         if route.token:
             metadata.append((grpc_options.TOKEN_KEY, f"Bearer {route.token}"))
         async with self._channel() as channel:
-            method: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(
-                f"/{grpc_options.SERVICE}/{grpc_options.METHOD}"
-            )
-            call = method(metadata=tuple(metadata))
+            method: Any = channel.stream_stream(f"/{grpc_options.SERVICE}/{grpc_options.METHOD}")
+            call: Call = method(metadata=tuple(metadata))
             outbox = Outbox(call.write, self._count_written, route.timing)
             outbox.put([hello])
             writer = asyncio.create_task(_write(outbox))
@@ -192,7 +190,7 @@ class Client:
 
     def _handle(self, event: Broadcast | Down) -> Iterable[bytes]:
         start = time.monotonic()
-        with user_code.blaming():
+        with blaming():
             reply = self.participant.handle(event)
         self.compute_seconds += time.monotonic() - start
         return reply

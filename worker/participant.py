@@ -38,11 +38,7 @@ class Participant:
         found = self._store.intact() if self._store else ()
         own = (one for one in found if one.facts.get("role", self.role) == self.role)
         self._checkpoints = {one.stamp: one for one in own if one.fits(self.states())}
-        hello = {
-            "version": VERSION,
-            "fingerprint": self.plan.handshake,
-            "checkpoints": list(self._checkpoints),
-        }
+        hello = {"version": VERSION, "fingerprint": self.plan.handshake, "checkpoints": [*self._checkpoints]}
         return Up(hello=hello | {"session": session, "received": received}).SerializeToString()
 
     def is_steady(self, broadcast: Broadcast) -> bool:

@@ -36,10 +36,8 @@ class Audit:
     def _figures(self, outcomes: list[Outcome]) -> dict[str, Any]:
         won = [outcome.queries for outcome in outcomes if outcome.adversarial is not None]
         figures: dict[str, Any] = {"examples": len(outcomes), "success_rate": len(won) / len(outcomes)}
-        for suffix, queries in [
-            ("", won),
-            ("_with_failures", won + [self.budget] * (len(outcomes) - len(won))),
-        ]:
+        with_failures = won + [self.budget] * (len(outcomes) - len(won))
+        for suffix, queries in [("", won), ("_with_failures", with_failures)]:
             figures[f"median_queries{suffix}"] = float(np.median(queries)) if queries else None
             figures[f"mean_queries{suffix}"] = float(np.mean(queries)) if queries else None
         return figures
@@ -75,12 +73,8 @@ def audit(
         progress: Is called with the attempts done, the attack's name, and the attempts in all.
     """
     inputs, labels = np.array(inputs, float), np.asarray(labels)
-    if (
-        inputs.ndim < 2
-        or not inputs.size
-        or labels.shape != inputs.shape[:1]
-        or labels.dtype.kind not in "iub"
-    ):
+    one_class_each = labels.shape == inputs.shape[:1] and labels.dtype.kind in "iub"
+    if inputs.ndim < 2 or not inputs.size or not one_class_each:
         raise InputError("give a batch of inputs, and for each its class as an integer")
     rows, labels = inputs.reshape(len(inputs), -1), labels.astype(np.int64)
     radii, low, high = (_per_feature(value, inputs) for value in (radius, *(bounds or (-np.inf, np.inf))))
@@ -100,9 +94,8 @@ def audit(
 
     def cases() -> Iterator[Case]:
         for index in right.tolist():
-            fooling = rows[
-                oracle.predicted != labels[index] if aims is labels else oracle.predicted == aims[index]
-            ]
+            said = oracle.predicted
+            fooling = rows[said != labels[index] if aims is labels else said == aims[index]]
             fooling = fooling[(fooling[:, radii == 0] == rows[index, radii == 0]).all(axis=1)]
             nearest = fooling[np.square(fooling - rows[index]).sum(axis=1).argmin()] if len(fooling) else None
             yield Case(index, rows[index], int(aims[index]), radii, low, high, nearest)
@@ -145,10 +138,7 @@ def _targets(targets: ArrayLike | None, labels: Indices, oracle: Oracle, seed: i
     if targets is None:
         return (labels + np.random.default_rng(seed).integers(1, classes, labels.size)) % classes
     aims = np.asarray(targets)
-    if (
-        aims.shape not in ((), labels.shape)
-        or aims.dtype.kind not in "iu"
-        or not 0 <= aims.min() <= aims.max() < classes
-    ):
+    well_formed = aims.shape in ((), labels.shape) and aims.dtype.kind in "iu"
+    if not (well_formed and 0 <= aims.min() <= aims.max() < classes):
         raise InputError(f"targets: give one class from 0 to {classes - 1}, or one for each input")
     return np.broadcast_to(aims, labels.shape).astype(np.int64)

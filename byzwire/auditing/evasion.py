@@ -140,13 +140,11 @@ class Nattack(Evasion):
         theta = region.origin
         while True:
             directions = region.normal(self.batch)
-            values = yield region.project(
-                np.tanh(zeroth_order.probes(theta, directions, self.sigma, central=False))
-            )
+            points = zeroth_order.probes(theta, directions, self.sigma, central=False)
+            values = yield region.project(np.tanh(points))
             scores = (values - values.mean()) / (values.std() or 1)
-            theta = theta - self.step / self.sigma * zeroth_order.weighted_sum(
-                scores / self.batch, directions
-            )
+            gradient = zeroth_order.weighted_sum(scores / self.batch, directions)
+            theta = theta - self.step / self.sigma * gradient
 
 
 class Evolutionary(Evasion):
@@ -180,9 +178,8 @@ class Evolutionary(Evasion):
                 variances = 0.999 * variances + 0.001 * path**2
             if tried % self.period == 0:
                 mu, kept = min(0.5, max(1e-7, mu * math.exp(kept / self.period - 0.2))), 0
-                yield region.project(
-                    z * np.float32(2 ** (tried // self.period % 4) * math.sqrt(z.size) / length)
-                )[None]
+                stretch = np.float32(2 ** (tried // self.period % 4) * math.sqrt(z.size) / length)
+                yield region.project(z * stretch)[None]
 
     def _start(self, region: Region) -> Generator[Floats, Floats, Floats]:
         """Bisect toward the example from another one, or else from noise that fools the model."""

@@ -23,9 +23,7 @@ class Oracle:
         """It tells from the answers to `inputs` whether `predict` gives scores, probabilities or classes."""
         self._predict, self._shape = predict, inputs.shape[1:]
         size = max(1, _VALUES_PER_CALL // inputs[0].size)
-        answers = np.concatenate(
-            [self._ask(inputs[start : start + size]) for start in range(0, len(inputs), size)]
-        )
+        answers = np.concatenate([self._ask(inputs[at : at + size]) for at in range(0, len(inputs), size)])
         self.gives_scores = answers.ndim == 2
         self.classes = answers.shape[1] if self.gives_scores else int(answers.max()) + 1
         self._take_logs = (
@@ -36,9 +34,8 @@ class Oracle:
     def _ask(self, points: Floats) -> Array:
         answers = np.asarray(self._predict(points.reshape(-1, *self._shape).copy()))
         scores = answers.ndim == 2 and answers.shape[1] > 1 and answers.dtype.kind == "f"
-        if answers.shape[:1] != (len(points),) or not (
-            scores or (answers.ndim == 1 and answers.dtype.kind in "iub")
-        ):
+        classes = answers.ndim == 1 and answers.dtype.kind in "iub"
+        if answers.shape[:1] != (len(points),) or not (scores or classes):
             raise InputError(
                 f"predict gave {answers.dtype} {answers.shape} for {len(points)} inputs; for each, "
                 "give a score or a probability for every class, or else its class as an integer"
@@ -72,9 +69,8 @@ class Case:
 
     def to_z(self, points: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return np.divide(
-                points - self.x, self.radius, np.zeros(self.x.size), where=self.radius > 0
-            ).astype(np.float32)
+            z = np.divide(points - self.x, self.radius, np.zeros(self.x.size), where=self.radius > 0)
+            return z.astype(np.float32)
 
 
 @dataclass
@@ -89,9 +85,8 @@ class _Attempt:
     def __init__(self, attack: Evasion, case: Case, seed: int) -> None:
         self.case, self.outcome = case, Outcome(case.index)
         fooling = None if case.fooling is None else case.to_z(case.fooling)
-        self.region = Region(
-            case.to_z(case.low), case.to_z(case.high), np.random.default_rng([seed, case.index]), fooling
-        )
+        rng = np.random.default_rng([seed, case.index])
+        self.region = Region(case.to_z(case.low), case.to_z(case.high), rng, fooling)
         self.search = attack.attack(self.region)
         self.z = next(self.search)
 

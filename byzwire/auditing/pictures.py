@@ -49,9 +49,8 @@ def examples(audit: Audit, predict: Predict, names: Sequence[str], low: float, h
                 axes.text(0.5, 0.5, "held", ha="center", va="center", color="0.5")
                 continue
             axes.imshow(as_image((point - low) / (high - low)), cmap="gray", vmin=0, vmax=1)
-            axes.set_title(
-                names[int(np.argmax(predict(point[None])))][:14], fontsize=9, pad=2, parse_math=False
-            )
+            name = names[int(np.argmax(predict(point[None])))]
+            axes.set_title(name[:14], fontsize=9, pad=2, parse_math=False)
     for axes, name in zip(grid[:, 0], ["original", *audit.outcomes], strict=True):
         axes.set_ylabel(name, rotation=0, ha="right", va="center", fontsize=9)
     return figure

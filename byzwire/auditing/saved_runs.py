@@ -15,13 +15,23 @@ from byzwire.common.data.features import is_sparse, to_dense
 from byzwire.common.data.loading import hold_out
 from byzwire.common.data.section import DataSection
 from byzwire.common.errors import InputError
-from byzwire.common.numerics import Floats, Indices
-from byzwire.common.numerics.draws import Streams
+from byzwire.common.numerics import Floats, Indices, Streams
 from byzwire.common.storage import versions
 from byzwire.common.storage.files import replacing
 from byzwire.prediction import Predictor
 
 log = logging.getLogger(__name__)
+
+
+class Request(NamedTuple):
+    radius: float  # As a share of each feature's range.
+    budget: int
+    examples: int
+    attacks: Sequence[str]
+    targeted: bool
+    target: str | None
+    data: str | None
+    seed: int
 
 
 class Examples(NamedTuple):
@@ -57,22 +67,10 @@ def examples_of(predictor: Predictor, data: str | None, seed: int, span: slice) 
 
 
 def audit_run(
-    folder: Path,
-    out: Path | None,
-    progress: Callable[[int, str, int], None],
-    *,
-    data: str | None,
-    count: int,
-    radius: float,
-    budget: int,
-    attacks: Sequence[str] | None,
-    targeted: bool,
-    target: str | None,
-    seed: int,
-    trust_code: bool,
+    predictor: Predictor, request: Request, out: Path | None, progress: Callable[[int, str, int], None]
 ) -> str:
-    """`radius` is a share of each feature's range. Returns the text to show."""
-    predictor = Predictor(folder, trust_code=trust_code)
+    """Returns the text to show."""
+    radius, budget, count, attacks, targeted, target, data, seed = request
     examples = examples_of(predictor, data, seed, slice(count))
     aim = None if target is None else int(labels.places_in(predictor.classes, np.array([target]))[0])
     if aim is not None and aim < 0:
@@ -82,14 +80,14 @@ def audit_run(
         radius=radius * (examples.high - examples.low),
         bounds=(examples.low, examples.high),
         budget=budget,
-        attacks=attacks,
+        attacks=attacks or None,
         targeted=targeted,
         targets=aim,
         seed=seed,
         progress=progress,
     )
     goal = "targeted" if targeted or target is not None else "untargeted"
-    out = out or folder / f"audit-{goal}-{radius:g}"
+    out = out or predictor.folder / f"audit-{goal}-{radius:g}"
     facts = {"radius": radius, "budget": budget, "goal": goal, "target": target, "seed": seed}
     _write(out, {"format": versions.AUDIT, **facts}, result, examples, predictor)
     lines = [

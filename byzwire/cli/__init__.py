@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import Annotated
 
 import typer
 from typer import Option
@@ -14,19 +13,7 @@ from typer import Option
 from byzwire.common.errors import InputError, RunError
 from byzwire.runtime import environment
 
-COMMANDS = (
-    "run",
-    "server",
-    "worker",
-    "keys",
-    "predict",
-    "sweep",
-    "report",
-    "audit",
-    "check",
-    "health",
-    "compose",
-)
+_COMMANDS = "run server worker keys predict sweep report audit check health compose"
 
 
 def _show_version(wanted: bool) -> None:
@@ -35,21 +22,14 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _byzwire(
-    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
+def _byzwire(_: bool = Option(False, "--version", callback=_show_version, help="Show the version.")) -> None:
     """Train a model over slow links, when some of the workers lie."""
 
 
 def dispatch(arguments: Sequence[str]) -> None:
-    app = typer.Typer(
-        callback=_byzwire,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-    for name in COMMANDS:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(no_args_is_help=True)(_byzwire)
+    for name in _COMMANDS.split():
         app.command()(getattr(import_module(f"byzwire.cli.{name}"), name))
     app(arguments, "byzwire")
 
@@ -58,9 +38,8 @@ class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, because the progress bar redirects it.
         with suppress(OSError):
-            sys.stderr.write(
-                f"{'warning: ' if record.levelno >= logging.WARNING else ''}{self.format(record)}\n"
-            )
+            kind = "warning: " if record.levelno >= logging.WARNING else ""
+            sys.stderr.write(f"{kind}{self.format(record)}\n")
 
 
 @contextmanager

@@ -32,11 +32,8 @@ def _enter(arguments: Sequence[str]) -> None:
         set_up(*arguments[1:])
         return
     summary = paths.RUN / "summary.json"
-    if (
-        "--resume" in arguments
-        and summary.exists()
-        and json.loads(summary.read_text())["status"] == "diverged"
-    ):
+    status = json.loads(summary.read_text())["status"] if summary.exists() else None
+    if "--resume" in arguments and status == "diverged":
         # Or the engine's restart would resume it with no workers, and replace that result by a failure.
         raise RunError("this run has diverged; change the experiment, and `docker compose down --volumes`")
     shutil.copytree(paths.KERNELS, paths.OWN_KERNELS, dirs_exist_ok=True)

@@ -78,9 +78,8 @@ def summary_text(summary: Summary, settings: ExperimentSettings, out: Path) -> s
         rows["note"] = summary["reason"]
     if summary["loss"] is not None:
         norm = summary["grad_norm_sq"]
-        rows["loss"] = f"{summary['loss']:.5g}" + (
-            "" if norm is None else f" (squared gradient norm {norm:.2g})"
-        )
+        rows["loss"] = f"{summary['loss']:.5g}"
+        rows["loss"] += "" if norm is None else f" (squared gradient norm {norm:.2g})"
     accuracies = {"test": summary["test_accuracy"], "train": summary["train_accuracy"]}
     if shown := [f"{value:.1%} {name}" for name, value in accuracies.items() if value is not None]:
         rows["accuracy"] = ", ".join(shown)
@@ -91,14 +90,13 @@ def summary_text(summary: Summary, settings: ExperimentSettings, out: Path) -> s
         rows["faults"] = f"{summary['rejected_messages']:,} rejected, {summary['missed_replies']:,} missed"
     shares = summary["share_of_rounds"]
     if left_out := [worker for worker in summary["left_out"] if worker < settings.honest]:
-        rounds = summary["rounds"]
+        done = summary["rounds"]
         rows["left out"] = _each(
-            {w: f"{round((1 - shares[w]) * rounds):,} of {rounds:,} rounds" for w in left_out}
+            {w: f"{round((1 - shares[w]) * done):,} of {done:,} rounds" for w in left_out}
         )
     least = max(_SECONDS_WORTH_NAMING, (seconds["total"] - (seconds["startup"] or 0)) / 3)
-    if slow := {
-        w: f"{waited:.1f} s" for w, waited in enumerate(summary["seconds_waited_for"]) if waited > least
-    }:
+    waits = enumerate(summary["seconds_waited_for"])
+    if slow := {worker: f"{waited:.1f} s" for worker, waited in waits if waited > least}:
         rows["held up by"] = _each(slow)
     for ids, attack in settings.groups():
         share = sum(shares[worker] for worker in ids) / len(ids)

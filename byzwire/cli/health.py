@@ -1,9 +1,11 @@
 """`byzwire health`."""
 
-from byzwire.cli.options import Address, Insecure, KeysFolder, keys_from
+from pathlib import Path
+
+from byzwire.cli.options import INSECURE, KEYS, SERVER, keys_from
 
 
-def health(server: Address, keys: KeysFolder = None, insecure: Insecure = False) -> None:
+def health(server: str = SERVER, keys: Path | None = KEYS, insecure: bool = INSECURE) -> None:
     """Ask a server whether it is serving, by gRPC's health protocol."""
     from byzwire.common.storage.keys import CERTIFICATE
     from byzwire.common.wire.grpc_options import split_address

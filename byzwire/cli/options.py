@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,26 +12,26 @@ from byzwire.common.storage.keys import Keys
 STARTED = time.monotonic()
 INTERRUPTED = 130
 
+
+def option(default: Any, metavar: str, help: str, *name: str, env: str = "", **limits: Any) -> Any:
+    """The default `...` requires it. With `env`, the variable BYZWIRE_`env` gives it too."""
+    variable = f"BYZWIRE_{env}" if env else None
+    return Option(default, *name, metavar=metavar, help=help, envvar=variable, **limits)
+
+
+def flag(name: str, help: str) -> Any:
+    return Option(False, name, help=help)
+
+
 File = Annotated[Path, Argument(metavar="FILE", help="The experiment, in TOML.")]
 RunDir = Annotated[Path, Argument(metavar="RUN_DIR", help="The folder of a run.")]
-Overrides = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting, as in method.step=0.5.")
-]
-Resume = Annotated[bool, Option("--resume", help="Continue the run in --out from its latest checkpoint.")]
-KeysFolder = Annotated[
-    Path | None,
-    Option("--keys", metavar="DIR", envvar="BYZWIRE_KEYS", help="The folder from `byzwire keys`."),
-]
-Insecure = Annotated[
-    bool, Option("--insecure", envvar="BYZWIRE_INSECURE", help="Use neither TLS nor tokens.")
-]
-TrustCode = Annotated[
-    bool, Option("--trust-code", help="Run the Python code that the folder names, such as a torch model's.")
-]
-Address = Annotated[str, Option(metavar="HOST:PORT", envvar="BYZWIRE_SERVER", help="The server's address.")]
-Metrics = Annotated[
-    str | None, Option(metavar="HOST:PORT", envvar="BYZWIRE_METRICS", help="Serve Prometheus metrics here.")
-]
+OVERRIDES = option([], "KEY=VALUE", "Change a setting, as in method.step=0.5.", "--set")
+RESUME = flag("--resume", "Continue the run in --out from its latest checkpoint.")
+KEYS = option(None, "DIR", "The folder from `byzwire keys`.", "--keys", env="KEYS")
+INSECURE = Option(False, "--insecure", envvar="BYZWIRE_INSECURE", help="Use neither TLS nor tokens.")
+TRUST_CODE = flag("--trust-code", "Run the Python code that the folder names, such as a torch model's.")
+SERVER = option(..., "HOST:PORT", "The server's address.", "--server", env="SERVER")
+METRICS = option(None, "HOST:PORT", "Serve Prometheus metrics here.", "--metrics", env="METRICS")
 
 
 def keys_from(folder: Path | None, insecure: bool) -> Keys | None:

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
+
+from byzwire.cli.options import flag, option
 
 
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders of runs or of sweeps.")],
-    pdf: Annotated[bool, Option("--pdf", help="Save the figures as PDF, not as PNG.")] = False,
-    target: Annotated[
-        float | None, Option(min=0, help="The squared gradient norm to count the bytes to.")
-    ] = None,
+    pdf: bool = flag("--pdf", "Save the figures as PDF, not as PNG."),
+    target: float | None = option(None, "NUMBER", "The squared gradient norm to count the bytes to.", min=0),
 ) -> None:
     """Write a page of figures and tables into the first folder."""
     from byzwire.sweeps.report import write_report

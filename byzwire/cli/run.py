@@ -3,24 +3,19 @@
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from byzwire.cli.options import STARTED, Overrides, Resume
+from byzwire.cli.options import OVERRIDES, RESUME, STARTED, flag, option
 from byzwire.common.errors import InputError
 
 
 def run(
-    file: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="The experiment; by default a demo.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The run's folder; by default under runs/.")
-    ] = None,
-    simulate: Annotated[bool, Option("--simulate", help="Run in one process, with no network.")] = False,
-    overrides: Overrides = None,
-    resume: Resume = False,
+    file: Path | None = Argument(None, metavar="[FILE]", help="The experiment; by default a demo."),
+    out: Path | None = option(None, "DIR", "The run's folder; by default under runs/."),
+    simulate: bool = flag("--simulate", "Run in one process, with no network."),
+    overrides: list[str] = OVERRIDES,
+    resume: bool = RESUME,
 ) -> None:
     """Run a server and its workers on this machine, over gRPC."""
     from byzwire.cli import demo, display
@@ -35,7 +30,7 @@ def run(
         file = out / EXPERIMENT
         if not file.exists():
             raise InputError(f"--resume: {out} holds no run to continue; check the folder's name")
-    settings = load(file or demo.FILE, overrides or ())
+    settings = load(file or demo.FILE, overrides)
     job = Job(settings, out or _new_folder(file or demo.FILE), resume, STARTED, display.progress)
     if simulate:
         summary = simulation.simulate(job)

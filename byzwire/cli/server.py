@@ -1,26 +1,20 @@
 """`byzwire server`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
-
-from byzwire.cli.options import STARTED, File, Insecure, KeysFolder, Metrics, Overrides, Resume, keys_from
+from byzwire.cli.options import INSECURE, KEYS, METRICS, OVERRIDES, RESUME, STARTED, File, keys_from, option
 
 
 def server(
     file: File,
-    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to listen; 0.0.0.0 is every interface.")],
-    out: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
-    keys: KeysFolder = None,
-    insecure: Insecure = False,
-    metrics: Metrics = None,
-    pace: Annotated[
-        float,
-        Option(metavar="SECONDS", envvar="BYZWIRE_PACE", min=0, help="Slow the rounds down, to watch them."),
-    ] = 0,
-    overrides: Overrides = None,
-    resume: Resume = False,
+    listen: str = option(..., "HOST:PORT", "Where to listen; 0.0.0.0 is every interface."),
+    out: Path = option(..., "DIR", "The run's folder."),
+    keys: Path | None = KEYS,
+    insecure: bool = INSECURE,
+    metrics: str | None = METRICS,
+    pace: float = option(0, "SECONDS", "Slow the rounds down, to watch them.", min=0, env="PACE"),
+    overrides: list[str] = OVERRIDES,
+    resume: bool = RESUME,
 ) -> None:
     """Be the parameter server of workers that are started elsewhere."""
     from byzwire.cli import display
@@ -31,5 +25,5 @@ def server(
 
     split_address(listen, "--listen")
     credentials = keys_from(keys, insecure)
-    job = Job(load(file, overrides or ()), out, resume, STARTED, display.progress)
+    job = Job(load(file, overrides), out, resume, STARTED, display.progress)
     display.conclude(serve(job, listen, credentials, metrics, pace), job)

@@ -2,27 +2,21 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
 import typer
-from typer import Option
 
-from byzwire.cli.options import INTERRUPTED, File, Overrides
+from byzwire.cli.options import INTERRUPTED, OVERRIDES, File, flag, option
 from byzwire.common.errors import RunError
 
 
 def sweep(
     file: File,
-    out: Annotated[Path, Option(metavar="DIR", help="The sweep's folder. Finished cells are not run again.")],
-    network: Annotated[bool, Option("--network", help="Run each cell over gRPC, not in simulation.")] = False,
-    jobs: Annotated[
-        int | None, Option(metavar="N", min=1, help="Cells at once; by default one a core.")
-    ] = None,
-    dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run the cells on this Dask cluster.")] = None,
-    overrides: Overrides = None,
-    resume: Annotated[
-        bool, Option("--resume", help="Go on in --out though the grid has lost cells.")
-    ] = False,
+    out: Path = option(..., "DIR", "The sweep's folder. Finished cells are not run again."),
+    network: bool = flag("--network", "Run each cell over gRPC, not in simulation."),
+    jobs: int | None = option(None, "N", "Cells at once; by default one a core.", min=1),
+    dask: str | None = option(None, "ADDRESS", "Run the cells on this Dask cluster."),
+    overrides: list[str] = OVERRIDES,
+    resume: bool = flag("--resume", "Go on in --out though the grid has lost cells."),
 ) -> None:
     """Run every combination of the file's [grid]."""
     from byzwire.cli import display
@@ -32,7 +26,7 @@ def sweep(
     progress = partial(display.counter, "cell")
     try:
         trials = run_sweep(
-            file, out, overrides or (), progress, network=network, jobs=jobs, dask=dask, resume=resume
+            file, out, overrides, progress, network=network, jobs=jobs, dask=dask, resume=resume
         )
     except KeyboardInterrupt:
         print("Interrupted. Repeat the command to go on.")

@@ -2,40 +2,24 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
 
 import typer
-from typer import Option
 
-from byzwire.cli.options import INTERRUPTED, Address, File, Insecure, KeysFolder, Metrics, keys_from
+from byzwire.cli.options import INSECURE, INTERRUPTED, KEYS, METRICS, SERVER, File, keys_from, option
 
 
 def worker(
     file: File,
-    server: Address,
-    ids: Annotated[
-        list[int],
-        Option("--id", metavar="N", envvar="BYZWIRE_ID", help="This worker's id; repeat for several."),
-    ],
-    keys: KeysFolder = None,
-    insecure: Insecure = False,
-    data: Annotated[
-        Path | None, Option(metavar="PATH", envvar="BYZWIRE_DATA", help="This worker's private data.")
-    ] = None,
-    attack: Annotated[
-        str | None, Option(metavar="NAME", envvar="BYZWIRE_ATTACK", help="An attack's name, or a TOML table.")
-    ] = None,
-    state: Annotated[
-        Path | None, Option(metavar="DIR", envvar="BYZWIRE_STATE", help="Where to keep checkpoints.")
-    ] = None,
-    patience: Annotated[
-        float,
-        Option(metavar="SECONDS", envvar="BYZWIRE_PATIENCE", min=0, help="How long to wait for a server."),
-    ] = 300,
-    metrics: Metrics = None,
-    overrides: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", envvar="BYZWIRE_SET", help="Change a setting.")
-    ] = None,
+    server: str = SERVER,
+    ids: list[int] = option(..., "N", "This worker's id; repeat for several.", "--id", env="ID"),
+    keys: Path | None = KEYS,
+    insecure: bool = INSECURE,
+    data: Path | None = option(None, "PATH", "This worker's private data.", env="DATA"),
+    attack: str | None = option(None, "NAME", "An attack's name, or a TOML table.", env="ATTACK"),
+    state: Path | None = option(None, "DIR", "Where to keep checkpoints.", env="STATE"),
+    patience: float = option(300, "SECONDS", "How long to wait for a server.", min=0, env="PATIENCE"),
+    metrics: str | None = METRICS,
+    overrides: list[str] = option([], "KEY=VALUE", "Change a setting.", "--set", env="SET"),
 ) -> None:
     """Be one worker. It may start before the server, and reconnects by itself."""
     from byzwire.common.config.reading import parse_component
@@ -48,18 +32,8 @@ def worker(
     split_address(server, "--server")
     credentials = keys_from(keys, insecure)
     chosen = parse_component(attack, ATTACKS, "--attack") if attack else None
-    settings = load(file, overrides or ())
-    signalled = site.work(
-        settings,
-        ids,
-        server,
-        credentials,
-        shard=data,
-        attack=chosen,
-        state=state,
-        patience=patience,
-        metrics=metrics,
-    )
+    settings = load(file, overrides)
+    signalled = site.work(settings, ids, server, credentials, data, chosen, state, patience, metrics)
     status = INTERRUPTED if signalled else 0
     if steps.of_this_process().computing:
         os._exit(status)  # An orderly exit would wait for the step, whose result nobody wants.

@@ -34,12 +34,11 @@ class _LateWorker(Simulation):
             if member.offences:
                 raise RunError(f"worker {own.id} sent an illegal message: {next(iter(member.offences))}")
             pairs = {"row": (own.state.g, server.state.rows[own.id]), "point": (own.state.x, point)}
-            for name, pair in (
-                pairs.items() if member.worker in rounds.fresh and own.round == rounds.round else ()
-            ):
+            answered = member.worker in rounds.fresh and own.round == rounds.round
+            for name, pair in pairs.items() if answered else ():
                 if not np.array_equal(*pair):
                     raise RunError(
-                        f"worker {own.id} and the server differ on its {name} in round {own.round}"
+                        f"in round {own.round}, the server and worker {own.id} differ on its {name}"
                     )
 
 

@@ -15,7 +15,7 @@ from byzwire.common.errors import InputError
 from byzwire.common.memory import THREADS_BYTES, require_memory, share_one_heap_if_limited
 from byzwire.common.methods.base import Method
 from byzwire.common.models.saved import SavedModel, serialise
-from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.numerics import Purpose, Streams
 from byzwire.runtime.settings import ExperimentSettings
 from byzwire.server.coordinator import ServedModel
 
@@ -78,13 +78,10 @@ class Experiment:
     def require_memory(self, what: str, vectors: int, elsewhere: int = 0) -> None:
         """This process holds `vectors` arrays of the model's size, and others on this machine `elsewhere`."""
         share_one_heap_if_limited()
-        size, what = (
-            self.task.dim * self.task.parameters.dtype.itemsize,
-            f"with {self.task.dim:,} parameters, {what}",
-        )
-        own = vectors * size + THREADS_BYTES
+        dim, what = self.task.dim, f"with {self.task.dim:,} parameters, {what}"
+        size, mend = dim * self.task.parameters.dtype.itemsize, "use fewer parameters or workers"
         require_memory(
-            (vectors + elsewhere) * size, what, "use fewer parameters or workers", in_one_process=own
+            (vectors + elsewhere) * size, what, mend, in_one_process=vectors * size + THREADS_BYTES
         )
 
     def served_model(self) -> ServedModel:
@@ -100,10 +97,9 @@ class Experiment:
                     raise InputError(f"model.init: {error}") from None
         if not np.isfinite(x).all():
             raise InputError(f"model.init: {model.init} is not finite in {x.dtype}")
+        in_metadata = model.SCALING_IN_METADATA
         return ServedModel(
-            x,
-            lambda x: serialise(model.kind, task.tensors(x), self.data, model.SCALING_IN_METADATA),
-            task.evaluate,
+            x, lambda x: serialise(model.kind, task.tensors(x), self.data, in_metadata), task.evaluate
         )
 
 

@@ -45,9 +45,8 @@ def run_locally(job: Job) -> Summary:
         try:
             workers = make_workers(experiment, ids, folder.worker_store)
             address = f"127.0.0.1:{int.from_bytes(os.read(port_pipe[0], 2))}"
-            asyncio.run(
-                take_part([Client(w, Route(address, tokens[w.worker])) for w in workers], [signal.SIGTERM])
-            )
+            clients = [Client(one, Route(address, tokens[one.worker])) for one in workers]
+            asyncio.run(take_part(clients, [signal.SIGTERM]))
         except (InputError, RunError) as error:
             log.error("%s", error)
 
@@ -55,9 +54,8 @@ def run_locally(job: Job) -> Summary:
         listener = Listener(plan, "127.0.0.1:0", Authenticator(len(tokens), tokens.__getitem__))
         os.write(port_pipe[1], listener.port.to_bytes(2) * len(groups))
         with job.watch() as watcher:
-            return await conduct(
-                listener, Coordinator(plan, model, plan.streams, folder, job.started, watcher)
-            )
+            coordinator = Coordinator(plan, model, plan.streams, folder, job.started, watcher)
+            return await conduct(listener, coordinator)
 
     with job.folder(experiment) as folder, ExitStack() as cleanup:
         warm_up_model(experiment)

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import grpc
 
 from byzwire.common.memory import size_text
-from byzwire.common.numerics.draws import Streams
+from byzwire.common.numerics import Streams
 from byzwire.common.storage.keys import SECRET, Keys
 from byzwire.common.storage.results import Summary
 from byzwire.runtime.job import Job
@@ -35,10 +35,8 @@ def serve(job: Job, address: str, keys: Keys | None, metrics: str | None, pace: 
         listener = Listener(plan, address, authenticator, credentials)
         with exporting(metrics) if metrics else nullcontext() as registry, job.folder(experiment) as folder:
             warm_up_server(plan)
-            need = size_text(plan.server_bytes)
-            log.info(
-                "listening on %s:%d; the model needs %s", address.rpartition(":")[0], listener.port, need
-            )
+            host, need = address.rpartition(":")[0], size_text(plan.server_bytes)
+            log.info("listening on %s:%d; the model needs %s", host, listener.port, need)
             with job.watch() as watcher:
                 coordinator = Coordinator(plan, model, secret, folder, job.started, watcher)
                 if not registry:

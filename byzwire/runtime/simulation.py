@@ -108,9 +108,7 @@ def simulate(job: Job, driver: type[Simulation] = Simulation) -> Summary:
     experiment, model = job.prepare("simulation")
     # BLAS gives other bits on other numbers of threads, and the network's processes use one.
     with job.folder(experiment) as folder, job.watch() as watcher, threadpool_limits(1, "blas"):
-        coordinator = Coordinator(
-            experiment.plan, model, experiment.plan.streams, folder, job.started, watcher
-        )
-        simulation = driver(coordinator, experiment)
+        plan = experiment.plan
+        simulation = driver(Coordinator(plan, model, plan.streams, folder, job.started, watcher), experiment)
         with on_signals(lambda: setattr(simulation, "interrupted", True)):
             return simulation.run()

@@ -4,10 +4,8 @@ import numpy as np
 
 from byzwire.common.components import State
 from byzwire.common.config.plan import Plan
-from byzwire.common.numerics import Floats
-from byzwire.common.numerics.draws import uniform
-from byzwire.common.numerics.vector_math import subtract_multiple
-from byzwire.proto.byzwire_pb2 import DENSE, Reply
+from byzwire.common.numerics import Floats, subtract_multiple, uniform
+from byzwire.proto.byzwire_pb2 import Reply
 from byzwire.runtime.experiment import Experiment
 
 _SAMPLE = 1021
@@ -23,9 +21,7 @@ def warm_up_links(plan: Plan) -> None:
         subtract_multiple(vector.copy(), 0.0, direction)
     for codec in (plan.context.uplink.for_sender(State()), plan.context.downlink.for_sender(State())):
         sent = codec.contract(vector, 0, 0)
-        received = codec.decode(
-            Reply(encoding=sent.encoding), codec.encode(sent), 0, dense=sent.encoding == DENSE
-        )
+        received = codec.decode(Reply(encoding=sent.encoding), codec.encode(sent), 0, dense=codec.is_dense)
         for message in (sent, received):
             message.apply(vector)
         received.check(vector)

@@ -41,10 +41,8 @@ class Comparison:
         self.goal = next((name for name in ("grad_norm_sq", "loss") if name in self.metrics), None)
         given = target if target is not None else trials[0].table.get("target_grad_norm_sq")
         self.target = float(self._within_reach(self.goal) if given is None and self.goal else given or 0)
-        by_norm = trials[0].select == "grad-norm-sq"
-        self.headline = (
-            "grad_norm_sq" if by_norm else "test_accuracy" if "test_accuracy" in self.metrics else "loss"
-        )
+        default = "test_accuracy" if "test_accuracy" in self.metrics else "loss"
+        self.headline = "grad_norm_sq" if trials[0].select == "grad-norm-sq" else default
 
     def values_of(self, facet: str) -> list[str]:
         return list(dict.fromkeys(getattr(arm, facet) for arm in self.arms))
@@ -66,9 +64,8 @@ class Comparison:
 
         def column(trial: Trial, name: str) -> Floats:
             values = [trial.sent(row, self.layer) if name == "bytes" else row[name] for row in trial.history]
-            return np.asarray(
-                np.interp(rounds, [row["round"] for row in trial.history], np.array(values, float))
-            )
+            evaluated = [row["round"] for row in trial.history]
+            return np.asarray(np.interp(rounds, evaluated, np.array(values, float)))
 
         x, y = (np.array([column(trial, name) for trial in seeds]) for name in (axis, metric))
         return Curve(np.median(x, axis=0), np.median(y, axis=0), y.min(axis=0), y.max(axis=0))

@@ -53,10 +53,8 @@ def _arrangement(comparison: Comparison) -> tuple[str, list[str], dict[str, list
     )
 
     def title(arm: Facets) -> str:
-        return "\n".join(
-            _wrapped(f"attack: {arm.attack}" if facet == "attack" else getattr(arm, facet))
-            for facet in others
-        )
+        texts = (f"attack: {arm.attack}" if facet == "attack" else getattr(arm, facet) for facet in others)
+        return "\n".join(map(_wrapped, texts))
 
     return varied[0], comparison.values_of(varied[0]), grouped(arms, title)
 
@@ -103,9 +101,8 @@ def curves(comparison: Comparison, metric: str, axis: str) -> Iterator[Figure]:
             first.xaxis.set_minor_formatter(NullFormatter())
         else:
             first.xaxis.set_major_locator(MaxNLocator(4))
-        first.xaxis.set_major_formatter(
-            _PLAIN if axis == "seconds" else EngFormatter("B" if axis == "bytes" else "")
-        )
+        unit = "B" if axis == "bytes" else ""
+        first.xaxis.set_major_formatter(_PLAIN if axis == "seconds" else EngFormatter(unit))
         if "accuracy" in metric:
             first.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.0%}"))
         elif seen:
@@ -118,13 +115,8 @@ def curves(comparison: Comparison, metric: str, axis: str) -> Iterator[Figure]:
         figure.supylabel(METRICS[metric], fontsize=10)
         labels = [_wrapped(names[place], 60) for place in sorted(lines)]
         columns = max(1, int(14 * figure.get_figwidth()) // (max(map(len, labels)) + 8))
-        figure.legend(
-            [lines[place] for place in sorted(lines)],
-            labels,
-            loc="outside upper center",
-            ncols=columns,
-            frameon=False,
-        )
+        handles = [lines[place] for place in sorted(lines)]
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
         figure.set_figheight(figure.get_figheight() + 0.2 * (len(labels) // columns))
         yield figure
 
@@ -143,9 +135,8 @@ def _scale(axes: Axes, values: Sequence[float], start: float) -> None:
 
 def bytes_to_target(comparison: Comparison) -> Iterator[Figure]:
     names = _arrangement(comparison)[1]
-    finite = [cost for arm in comparison.arms for cost in comparison.costs(arm) if 0 < cost < math.inf] or [
-        1.0
-    ]
+    costs = [cost for arm in comparison.arms for cost in comparison.costs(arm)]
+    finite = [cost for cost in costs if 0 < cost < math.inf] or [1.0]
     left, right = min(finite) / 3, max(finite) * 3 * (max(finite) / min(finite)) ** 0.35
 
     def draw(axes: Axes, arm: Facets, place: int) -> None:
@@ -191,13 +182,8 @@ def heatmap(comparison: Comparison) -> Figure:
         axes.text(x, y, text, ha="center", va="center", fontweight="bold" if x == len(attacks) else "normal")
     axes.axvline(len(attacks) - 0.5, color="white", linewidth=5)
     axes.set_xticks(range(table.shape[1]), [*(_wrapped(attack, 13) for attack in attacks), "worst case"])
-    axes.set_yticks(
-        range(len(order)),
-        [
-            f"{_wrapped(defense)}\n{_wrapped(method)}" if several else _wrapped(defense)
-            for defense, method in order
-        ],
-    )
+    labels = ["\n".join(map(_wrapped, row if several else row[:1])) for row in order]
+    axes.set_yticks(range(len(order)), labels)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
     axes.set_xlabel(f"final {METRICS[metric]}; darker is worse")

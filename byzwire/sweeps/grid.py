@@ -16,7 +16,7 @@ from byzwire.common.components import AnyCase, Section, setting, user_code
 from byzwire.common.config.reading import assign, key_parts, overridden, parse_section, plain, relocated
 from byzwire.common.errors import InputError
 from byzwire.runtime.settings import validated
-from byzwire.sweeps.labels import brief
+from byzwire.sweeps.trials import brief
 
 MAX_CELLS = 100_000
 
@@ -24,9 +24,7 @@ MAX_CELLS = 100_000
 class Options(Section):
     """The [sweep] section."""
 
-    select: Annotated[Literal["loss", "grad-norm-sq"], AnyCase] = setting(
-        "loss", "What the best step is chosen by."
-    )
+    select: Annotated[Literal["loss", "grad-norm-sq"], AnyCase] = setting("loss", "It picks the best step.")
 
 
 @dataclass(frozen=True)
@@ -49,10 +47,8 @@ def cells_of(file: Path, overrides: Iterable[str]) -> tuple[list[Cell], Options]
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
         raise InputError(f"grid: {count:,} cells are above the limit of {MAX_CELLS:,}")
     digest = cache(_digest)
-    cells = [
-        _cell(base, dict(zip(axes, values, strict=True)), file.parent, digest)
-        for values in product(*axes.values())
-    ]
+    combinations = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+    cells = [_cell(base, values, file.parent, digest) for values in combinations]
     if all(cell.refusal for cell in cells):
         raise InputError(f"{file}: {cells[0].refusal}")
     return list({cell.name: cell for cell in cells}.values()), options
@@ -92,10 +88,8 @@ def _cell(base: dict[str, Any], values: dict[str, Any], folder: Path, digest: An
 def _digest(path: str) -> str:
     if code := user_code.split(path):
         with suppress(InputError):
-            return (
-                "".join(sha256(source).hexdigest() for source in user_code.sources(code[0]).values())
-                + code[1]
-            )
+            digests = (sha256(source).hexdigest() for source in user_code.sources(code[0]).values())
+            return "".join(digests) + code[1]
     with suppress(OSError), Path(path).open("rb") as content:
         return file_digest(content, "sha256").hexdigest()
     return path

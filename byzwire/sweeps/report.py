@@ -62,10 +62,8 @@ def write_report(folders: Sequence[Path], suffix: str, target: float | None) -> 
             page += _section(Comparison(group, target), out / FIGURES / str(number), suffix)
     if faults := [trial for trial in found if not trial.finished]:
         rows = ([t.name, t.summary["status"], t.summary["reason"] or ""] for t in faults)
-        page += [
-            "<h2>Runs that did not finish</h2>",
-            _folded(f"{len(faults):,} runs", _table(["run", "status", "reason"], rows)),
-        ]
+        listing = _table(["run", "status", "reason"], rows)
+        page += ["<h2>Runs that did not finish</h2>", _folded(f"{len(faults):,} runs", listing)]
     write_table(out / TABLE, (row for trial in found for row in _tidy(trial)))
     with replacing(out / PAGE) as draft:
         draft.write_text("\n".join([*page, "</body></html>\n"]), "utf-8")
@@ -74,30 +72,24 @@ def write_report(folders: Sequence[Path], suffix: str, target: float | None) -> 
 
 def _section(comparison: Comparison, stem: Path, suffix: str) -> Iterator[str]:
     def show(name: str, text: str, drawn: Iterable[Figure]) -> str:
-        paths = (
-            stem.with_name(f"{stem.name}-{name}{f'-{n}' if n > 1 else ''}.{suffix}") for n in range(1, 10**6)
-        )
+        endings = (f"-{number}" if number > 1 else "" for number in range(1, 10**6))
+        paths = (stem.with_name(f"{stem.name}-{name}{ending}.{suffix}") for ending in endings)
         return "\n".join(_image(figure, path, text) for figure, path in zip(drawn, paths, strict=False))
 
     yield f"<h2>{escape(comparison.title)}</h2>"
     varied = any(len(comparison.values_of(facet)) > 1 for facet in ("attack", "defense"))
     if varied and comparison.metrics:
-        yield "<h3>Attacks against defences</h3>" + show(
-            "heatmap", "Attacks against defences", [figures.heatmap(comparison)]
-        )
+        yield "<h3>Attacks against defences</h3>"
+        yield show("heatmap", "Attacks against defences", [figures.heatmap(comparison)])
     if comparison.goal:
-        yield "<h3>Bytes to reach the target</h3>" + show(
-            "bytes-to-target", "Bytes to the target", figures.bytes_to_target(comparison)
-        )
+        yield "<h3>Bytes to reach the target</h3>"
+        yield show("bytes-to-target", "Bytes to the target", figures.bytes_to_target(comparison))
     for metric in comparison.metrics:
         yield f"<h3>{METRICS[metric].capitalize()}</h3>"
         for axis, title in figures.AXES.items():
             if axis != "gradient_evaluations" or metric == "grad_norm_sq":
-                pictures = show(
-                    f"{metric}-by-{axis}",
-                    f"{METRICS[metric]} by {title}",
-                    figures.curves(comparison, metric, axis),
-                )
+                drawn = figures.curves(comparison, metric, axis)
+                pictures = show(f"{metric}-by-{axis}", f"{METRICS[metric]} by {title}", drawn)
                 yield _folded(f"by {title}", pictures, is_open=axis == "bytes")
     yield "<h3>Final figures</h3>" + _results(comparison)
 
@@ -136,23 +128,17 @@ def _results(comparison: Comparison) -> str:
         reached = size_text(cost) if cost < math.inf else "not reached"
         about = [arm.defense, arm.attack, arm.method, seeds[0].step, len(seeds)]
         rows.append([*about, *levels, size_text(sent), reached])
-    shown = [
-        *(METRICS[metric] for metric in comparison.metrics),
-        f"{comparison.layer} bytes",
-        "to the target",
-    ]
+    header = ["defence", "attack", "method", "step", "seeds", *map(METRICS.__getitem__, comparison.metrics)]
     return _table(
-        ["defence", "attack", "method", "step", "seeds", *shown], sorted(rows, key=lambda row: row[:2])
+        [*header, f"{comparison.layer} bytes", "to the target"], sorted(rows, key=lambda row: row[:2])
     )
 
 
 def _tidy(trial: Trial) -> Iterator[dict[str, object]]:
-    about = {
-        "run": trial.name,
-        **trial.facets._asdict(),
-        "step": trial.step,
+    about = {"run": trial.name, **trial.facets._asdict(), "step": trial.step}
+    about |= {
         "seed": trial.table.get("seed", 0),
+        "best_step": trial.chosen,
+        "status": trial.summary["status"],
     }
-    return (
-        about | {"best_step": trial.chosen, "status": trial.summary["status"]} | row for row in trial.history
-    )
+    return (about | row for row in trial.history)

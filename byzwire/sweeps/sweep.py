@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,7 @@ from byzwire.common.storage.results import SUMMARY
 from byzwire.common.storage.spreadsheets import write_table
 from byzwire.sweeps import executors, trials
 from byzwire.sweeps.grid import Cell, Options, cells_of
-from byzwire.sweeps.labels import brief
-from byzwire.sweeps.trials import CELLS, INDEX, Trial
+from byzwire.sweeps.trials import CELLS, INDEX, Trial, brief
 
 RESULTS = "results.csv"
 _FIGURES = ("rounds", "loss", "grad_norm_sq", "train_accuracy", "test_accuracy", "gradient_evaluations")
@@ -45,9 +45,7 @@ def run_sweep(
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         faults = {cell.name: ("refused", cell.refusal) for cell in cells if cell.refusal}
-        todo = [
-            cell for cell in cells if not cell.refusal and not (out / CELLS / cell.name / SUMMARY).exists()
-        ]
+        todo = [c for c in cells if not c.refusal and not (out / CELLS / c.name / SUMMARY).exists()]
         size = max(1, min(len(todo), jobs or (1 if network else cores.available())))
         try:
             with executors.cluster(dask) if dask else executors.pool(size, scratch) as executor:
@@ -67,9 +65,8 @@ def run_sweep(
         found = trials.read([out])
         write_table(out / RESULTS, (_row(cell, trial) for cell, trial in zip(cells, found, strict=True)))
     if not any(trial.history for trial in found):
-        raise (InputError if found[0].summary["status"] == "refused" else RunError)(
-            found[0].summary["reason"]
-        )
+        first = found[0].summary
+        raise (InputError if first["status"] == "refused" else RunError)(first["reason"])
     return found
 
 
@@ -82,14 +79,9 @@ def _claim(out: Path, cells: Sequence[Cell], network: bool, resume: bool) -> Non
             )
         # A cell whose files have changed has another name, but is still in the grid, and runs again.
         ran = [cell for cell in index["cells"] if (out / CELLS / cell["name"]).exists()]
-        known = {
-            text
-            for cell in cells
-            for text in (cell.name, json.dumps(cell.table, sort_keys=True, default=str))
-        }
-        if not resume and any(
-            known.isdisjoint([c["name"], json.dumps(c["settings"], sort_keys=True)]) for c in ran
-        ):
+        text = partial(json.dumps, sort_keys=True, default=str)
+        known = {cell.name for cell in cells} | {text(cell.table) for cell in cells}
+        if not resume and any(known.isdisjoint([cell["name"], text(cell["settings"])]) for cell in ran):
             raise InputError(
                 f"{out} holds another sweep; choose another folder, or replace its table with --resume"
             )

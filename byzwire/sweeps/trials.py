@@ -6,17 +6,17 @@ Only text is read, so no code that an experiment names is run.
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
+from byzwire.common.components import user_code
 from byzwire.common.config.stored import read_settings
 from byzwire.common.errors import InputError
 from byzwire.common.storage import versions
 from byzwire.common.storage.results import SUMMARY, read_history
-from byzwire.sweeps.labels import brief
 
 INDEX = "sweep.json"
 CELLS = "runs"
@@ -70,9 +70,8 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def tally(trials: Iterable[Trial]) -> str:
-    return ", ".join(
-        f"{n:,} {status}" for status, n in Counter(trial.summary["status"] for trial in trials).items()
-    )
+    counts = Counter(trial.summary["status"] for trial in trials)
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items())
 
 
 def read_json(path: Path, newest: int = versions.SWEEP) -> dict[str, Any]:
@@ -163,12 +162,24 @@ def _cost(trial: Trial) -> tuple[float, ...]:
 
 def _choose_steps(trials: list[Trial]) -> None:
     """Among cells that differ only in the step and the seed, the step with the least mean cost."""
-    for group in grouped(
-        (trial for trial in trials if trial.select and trial.history), lambda t: t.facets
-    ).values():
+    ran = (trial for trial in trials if trial.select and trial.history)
+    for group in grouped(ran, lambda trial: trial.facets).values():
         steps = grouped(group, lambda trial: _block(trial.table, "method").get("step", "auto"))
-        best = min(
-            steps.values(), key=lambda seeds: [fmean(part) for part in zip(*map(_cost, seeds), strict=True)]
-        )
+        best = min(steps.values(), key=lambda seeds: [*map(fmean, zip(*map(_cost, seeds), strict=True))])
         for trial in group:
             trial.chosen = any(trial is other for other in best)
+
+
+def brief(value: Any) -> str:
+    """A setting in a few words, as in `top-k k=6`."""
+    if isinstance(value, Mapping):
+        ordered = sorted(value.items(), key=lambda item: item[0] not in ("name", "kind"))
+        return " ".join(
+            brief(item) if key in ("name", "kind", "attack") else f"{key}={brief(item)}"
+            for key, item in ordered
+        )
+    if isinstance(value, list):
+        return ", ".join(map(brief, value)) or "none"
+    if isinstance(value, str):
+        return user_code.short(value)
+    return f"{value:.10g}" if isinstance(value, float) else json.dumps(value, default=str)

@@ -9,8 +9,7 @@ import numpy as np
 from byzwire.common.aggregation.rows import Rows
 from byzwire.common.components import Component, State
 from byzwire.common.errors import InputError
-from byzwire.common.numerics import Floats, Indices
-from byzwire.common.numerics.draws import Purpose, Streams, generator
+from byzwire.common.numerics import Floats, Indices, Purpose, Streams, generator
 
 
 @dataclass(slots=True)

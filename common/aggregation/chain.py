@@ -6,8 +6,7 @@ from byzwire.common.aggregation.base import AggregationContext, Aggregator, Base
 from byzwire.common.aggregation.rows import Rows
 from byzwire.common.components import State
 from byzwire.common.errors import InputError
-from byzwire.common.numerics import Floats, Indices
-from byzwire.common.numerics.draws import Streams
+from byzwire.common.numerics import Floats, Indices, Streams
 
 MAX_ROWS = 4096
 
@@ -83,9 +82,8 @@ class Chain:
         ids: Indices | None = present
         for place, stage in enumerate(self._stages):
             given.append((stage, rows))
-            rows = stage(
-                rows, faulty, AggregationContext(round, ids, previous, self.states[place], secret, place)
-            )
+            context = AggregationContext(round, ids, previous, self.states[place], secret, place)
+            rows = stage(rows, faulty, context)
             ids = ids if stage.KEEPS_IDS else None
         context = AggregationContext(round, ids, previous, self.states[-1], secret, len(given))
         aggregate = self._rule(rows, faulty, context)

@@ -9,9 +9,7 @@ from numpy.typing import ArrayLike
 
 from byzwire.common.aggregation.base import AggregationContext, Aggregator, BaseRule, BaseStage
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.components import user_code
-from byzwire.common.components.registry import UserFunction
-from byzwire.common.components.user_code import as_vector
+from byzwire.common.components import UserFunction, as_vector, blaming
 from byzwire.common.numerics import Floats
 
 
@@ -29,7 +27,7 @@ class Rule(_OnArrays, BaseRule):
 
     def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         matrix = rows.to_array()
-        with user_code.blaming(self.name):
+        with blaming(self.name):
             return as_vector(self.aggregate(matrix, faulty, context), matrix.shape[1], matrix.dtype)
 
 
@@ -44,9 +42,9 @@ class Stage(_OnArrays, BaseStage):
 
     def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
         given = rows.to_array()
-        with user_code.blaming(self.name):
+        with blaming(self.name):
             made = [
-                as_vector(row, given.shape[1], given.dtype) for row in self.transform(given, faulty, context)
+                as_vector(row, given[0].size, given.dtype) for row in self.transform(given, faulty, context)
             ]
             if len(made) <= 2 * faulty or not np.isfinite(matrix := np.array(made)).all():
                 raise ValueError(f"a stage must return more than 2f = {2 * faulty} rows, all finite")

@@ -97,22 +97,20 @@ class Rows:
     def mean_around_median(self, kept: int) -> Floats:
         """Per column, the mean of the `kept` values nearest the median. Ties go to the smaller."""
         out = np.empty(self.matrix.shape[1], self.matrix.dtype)
-        self._each_block(tiles.mean_around_median, sorting_network(self.count), self.count, kept, out)
+        self._each_block(tiles.mean_around_median, sorting_network(self.count), (self.count, kept), out)
         return out
 
     def clamp(self, vector: Floats, kept: int) -> None:
         """Per column, bring `vector` as near to the median as the nearest `kept` values all are."""
-        self._each_block(tiles.clamp, sorting_network(self.count), self.count, kept, vector)
+        self._each_block(tiles.clamp, sorting_network(self.count), (self.count, kept), vector)
 
     def lengths(self, centre: Floats | None = None) -> Floats:
         """The distance of each row from `centre`, or from zero."""
         origin = np.zeros(self.matrix.shape[1], self.matrix.dtype) if centre is None else centre
 
-        def part(begin: int, end: int) -> Floats:
+        def part(span: tiles.Span) -> Floats:
             out = np.zeros(self.count)
-            _require(
-                tiles.offset_lengths(self.matrix, self.recipe, begin, end, self._rows_tile(), origin, out)
-            )
+            _require(tiles.offset_lengths(self.matrix, self.recipe, span, self._rows_tile(), origin, out))
             return out
 
         return reduce(np.hypot, self._blocks(part))
@@ -169,13 +167,11 @@ class Rows:
     def _rows_tile(self) -> Floats:
         return self._tile(self.recipe.sources.size + self.recipe.bounds.size - 1, self.matrix.dtype)
 
-    def _blocks(self, work: Callable[[int, int], Result]) -> list[Result]:
+    def _blocks(self, work: Callable[[tiles.Span], Result]) -> list[Result]:
         return cores.by_blocks(work, self.recipe.sources.size, self.matrix.shape[1], _TILE_COLUMNS)
 
     def _each_block(self, work: Callable[..., bool], *arguments: Any) -> None:
-        done = self._blocks(
-            lambda *span: work(self.matrix, self.recipe, *span, self._rows_tile(), *arguments)
-        )
+        done = self._blocks(lambda span: work(self.matrix, self.recipe, span, self._rows_tile(), *arguments))
         _require(all(done))
 
     def _sum(self, network: Indices, weights: Floats) -> Floats:
@@ -183,11 +179,7 @@ class Rows:
         sources, bounds, members, factors = self.recipe
         if not network.size and (self._plain or members.size == bounds.size - 1 == self.count):
             sources, shares = (sources, weights) if self._plain else (sources[members], weights * factors)
-            if all(
-                self._blocks(
-                    lambda begin, end: tiles.plain_sum(self.matrix, sources, begin, end, shares, out)
-                )
-            ):
+            if all(self._blocks(lambda span: tiles.plain_sum(self.matrix, sources, span, shares, out))):
                 return out
         # Also after a sum that was not finite, which may be mere rounding.
         self._each_block(tiles.weighted_sum, network, weights, out)
@@ -197,9 +189,9 @@ class Rows:
         middle, padded = (self.count - 1) // 2, -(-self.count // 4) * 4
         network = band_network(self.count, middle, middle + 1)
 
-        def part(begin: int, end: int) -> Floats:
+        def part(span: tiles.Span) -> Floats:
             out, scratch = np.zeros((padded, padded)), (self._rows_tile(), self._tile(padded, _FLOAT64))
-            _require(tiles.centred_gram(self.matrix, self.recipe, begin, end, *scratch, network, scales, out))
+            _require(tiles.centred_gram(self.matrix, self.recipe, span, *scratch, network, scales, out))
             return out
 
         return np.ascontiguousarray(reduce(_add, self._blocks(part))[: self.count, : self.count])

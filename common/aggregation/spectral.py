@@ -10,8 +10,7 @@ import numpy as np
 
 from byzwire.common.aggregation.base import AggregationContext, BaseRule
 from byzwire.common.aggregation.rows import Rows, distances_from
-from byzwire.common.numerics import Array, Floats, Indices, kernel
-from byzwire.common.numerics.draws import permutation
+from byzwire.common.numerics import Array, Floats, Indices, kernel, permutation
 
 MAX_SUBSETS = 1_000_000
 _FEW_SUBSETS = 16
@@ -93,10 +92,8 @@ class SmallestEigenvalue(BaseRule):
         if near.size <= size:
             return rows.mean_of(best[:size])
         gram = gram[near[:, None], near]
-        omissions = np.fromiter(
-            chain.from_iterable(combinations(range(near.size), near.size - size)), np.int64
-        )
-        omissions = omissions.reshape(-1, near.size - size)
+        subsets = combinations(range(near.size), near.size - size)
+        omissions = np.fromiter(chain.from_iterable(subsets), np.int64).reshape(-1, near.size - size)
         if len(omissions) > _FEW_SUBSETS:  # In random order, each few rule out most of the rest.
             omissions = omissions[permutation(0, len(omissions))]
         while omissions.size:

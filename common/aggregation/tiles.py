@@ -5,8 +5,8 @@ them: the tile's first rows are the matrix's rows `sources`, and each later row 
 ones, or a multiple of one. The stages are never multiplied into one matrix, because two huge rows that
 cancel in a bucket would then no longer cancel exactly.
 
-Each kernel works on the columns from `begin` to `end`. It returns False, with its output unusable, if it read
-a value that is not finite.
+Each kernel works on the columns of `span`, which is (first, end). It returns False, with its output unusable,
+if it read a value that is not finite.
 """
 
 import math
@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from byzwire.common.numerics import Floats, Indices, kernel, long_kernel, reduction
+
+Span = tuple[int, int]
 
 
 class Recipe(NamedTuple):
@@ -35,9 +37,7 @@ def _mean_into(tile: Floats, target: int, members: Indices, width: int) -> None:
     """Each term is weighted before it is added, so that only rounding can overflow, and that is clipped."""
     w, zero, limit = tile.dtype.type(1 / members.size), tile.dtype.type(0), np.finfo(tile.dtype).max
     first, last = members[0], members.size - 1
-    for at in range(
-        1, max(2, members.size), 4
-    ):  # Four more members a pass; those past the end weigh nothing.
+    for at in range(1, max(2, members.size), 4):  # Four more a pass; those past the end weigh nothing.
         a, b = members[min(at, last)], members[min(at + 1, last)]
         c, d = members[min(at + 2, last)], members[min(at + 3, last)]
         wa, wb = w if at <= last else zero, w if at + 1 <= last else zero
@@ -85,21 +85,14 @@ def _sort(tile: Floats, network: Indices, width: int) -> None:
 
 @long_kernel
 def weighted_sum(
-    matrix: Floats,
-    recipe: Recipe,
-    begin: int,
-    end: int,
-    tile: Floats,
-    network: Indices,
-    weights: Floats,
-    out: Floats,
+    matrix: Floats, recipe: Recipe, span: Span, tile: Floats, network: Indices, weights: Floats, out: Floats
 ) -> bool:
     """Run the comparators of `network` on the last rows of the tile, then add them up in float64."""
     rows = tile[tile.shape[0] - weights.size :]
     total = np.empty(tile.shape[1])
     limit = float(np.finfo(tile.dtype).max)
-    for start in range(begin, end, tile.shape[1]):
-        width = min(tile.shape[1], end - start)
+    for start in range(span[0], span[1], tile.shape[1]):
+        width = min(tile.shape[1], span[1] - start)
         if not _load(matrix, recipe, start, width, tile):
             return False
         _sort(rows, network, width)
@@ -116,18 +109,18 @@ def weighted_sum(
 
 
 @long_kernel
-def plain_sum(matrix: Floats, sources: Indices, begin: int, end: int, weights: Floats, out: Floats) -> bool:
+def plain_sum(matrix: Floats, sources: Indices, span: Span, weights: Floats, out: Floats) -> bool:
     """weighted_sum where no row needs making or sorting, straight from the matrix.
 
     A value that is not finite spoils its column's sum, even with no weight.
     """
-    total, limit, finite = np.empty(min(2048, end - begin)), float(np.finfo(out.dtype).max), True
+    total, limit, finite = np.empty(min(2048, span[1] - span[0])), float(np.finfo(out.dtype).max), True
     kind, last = out.dtype.type, sources.size - 1
     rough = True
     for weight in weights:
         rough &= weight == 0 or abs(weight) > 1e-30
-    for start in range(begin, end, total.size):
-        width = min(total.size, end - start)
+    for start in range(span[0], span[1], total.size):
+        width = min(total.size, span[1] - start)
         for j in range(width):
             total[j] = 0.0
         for r in range(0, sources.size, 4):  # Four rows a pass; those past the end weigh nothing.
@@ -150,22 +143,15 @@ def plain_sum(matrix: Floats, sources: Indices, begin: int, end: int, weights: F
 
 @long_kernel
 def mean_around_median(
-    matrix: Floats,
-    recipe: Recipe,
-    begin: int,
-    end: int,
-    tile: Floats,
-    network: Indices,
-    count: int,
-    kept: int,
-    out: Floats,
+    matrix: Floats, recipe: Recipe, span: Span, tile: Floats, network: Indices, sizes: Span, out: Floats
 ) -> bool:
     """`network` sorts the last `count` rows, so the `kept` values nearest the median are neighbours."""
+    count, kept = sizes
     rows, half = tile[tile.shape[0] - count :], tile.dtype.type(0.5)
     total, median, first = np.empty(tile.shape[1]), np.empty_like(tile[0]), np.empty(tile.shape[1], np.int32)
     limit, share = float(np.finfo(tile.dtype).max), 1 / kept
-    for start in range(begin, end, tile.shape[1]):
-        width = min(tile.shape[1], end - start)
+    for start in range(span[0], span[1], tile.shape[1]):
+        width = min(tile.shape[1], span[1] - start)
         if not _load(matrix, recipe, start, width, tile):
             return False
         _sort(rows, network, width)
@@ -185,21 +171,14 @@ def mean_around_median(
 
 @long_kernel
 def clamp(
-    matrix: Floats,
-    recipe: Recipe,
-    begin: int,
-    end: int,
-    tile: Floats,
-    network: Indices,
-    count: int,
-    kept: int,
-    vector: Floats,
+    matrix: Floats, recipe: Recipe, span: Span, tile: Floats, network: Indices, sizes: Span, out: Floats
 ) -> bool:
     """`network` sorts the last `count` rows, so the `kept` values nearest the median are neighbours."""
+    count, kept = sizes
     rows, zero, half = tile[tile.shape[0] - count :], tile.dtype.type(0), tile.dtype.type(0.5)
     median, radius = np.empty_like(tile[0]), np.empty_like(tile[0])
-    for start in range(begin, end, tile.shape[1]):
-        width = min(tile.shape[1], end - start)
+    for start in range(span[0], span[1], tile.shape[1]):
+        width = min(tile.shape[1], span[1] - start)
         if not _load(matrix, recipe, start, width, tile):
             return False
         _sort(rows, network, width)
@@ -211,7 +190,7 @@ def clamp(
                 radius[j] = min(radius[j] + zero, max(below, above))  # The zero is as in _sort.
         for j in range(width):  # A bound that overflows is no bound.
             at = np.uint64(start + j)
-            vector[at] = max(min(vector[at], median[j] + radius[j]), median[j] - radius[j])
+            out[at] = max(min(out[at], median[j] + radius[j]), median[j] - radius[j])
     return True
 
 
@@ -241,12 +220,12 @@ def _scaled_offset(value: float, centre: float, scale: float) -> float:
 
 @long_kernel
 def offset_lengths(
-    matrix: Floats, recipe: Recipe, begin: int, end: int, tile: Floats, centre: Floats, out: Floats
+    matrix: Floats, recipe: Recipe, span: Span, tile: Floats, centre: Floats, out: Floats
 ) -> bool:
     """The lengths of the last rows less `centre`, in the zeroed `out`, at any scale."""
     rows, plain = tile[tile.shape[0] - out.size :], recipe.bounds.size == 1
-    for start in range(begin, end, tile.shape[1] * (1 + 7 * plain)):
-        width = min(tile.shape[1] * (1 + 7 * plain), end - start)
+    for start in range(span[0], span[1], tile.shape[1] * (1 + 7 * plain)):
+        width = min(tile.shape[1] * (1 + 7 * plain), span[1] - start)
         if not plain and not _load(matrix, recipe, start, width, tile):
             return False
         for r in range(out.size):
@@ -285,8 +264,7 @@ def _add_products(rows: Floats, width: int, out: Floats) -> None:
 def centred_gram(
     matrix: Floats,
     recipe: Recipe,
-    begin: int,
-    end: int,
+    span: Span,
     tile: Floats,
     centred: Floats,
     network: Indices,
@@ -300,8 +278,8 @@ def centred_gram(
     """
     count = scales.size
     rows = tile[tile.shape[0] - count :]
-    for start in range(begin, end, tile.shape[1]):
-        width = min(tile.shape[1], end - start)
+    for start in range(span[0], span[1], tile.shape[1]):
+        width = min(tile.shape[1], span[1] - start)
         if not _load(matrix, recipe, start, width, tile):
             return False
         for r in range(count):

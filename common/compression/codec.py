@@ -9,8 +9,7 @@ from byzwire.common.components import State
 from byzwire.common.compression.base import BaseCompressor
 from byzwire.common.compression.message import Message, read_values
 from byzwire.common.errors import ProtocolError, RunError
-from byzwire.common.numerics import Buffer, DType, Floats
-from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.numerics import Buffer, DType, Floats, Purpose, Streams
 from byzwire.proto.byzwire_pb2 import DENSE, Broadcast, Reply
 
 

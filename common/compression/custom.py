@@ -7,14 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from byzwire.common.components import State, user_code
-from byzwire.common.components.registry import UserFunction
-from byzwire.common.components.user_code import as_vector
+from byzwire.common.components import State, UserFunction, as_vector, blaming, user_code
 from byzwire.common.compression.base import BaseCompressor
 from byzwire.common.compression.message import Message
 from byzwire.common.errors import InputError, ProtocolError, RunError
-from byzwire.common.numerics import Buffer, DType, Floats
-from byzwire.common.numerics.draws import generator
+from byzwire.common.numerics import Buffer, DType, Floats, generator
 from byzwire.proto.byzwire_pb2 import CUSTOM
 
 
@@ -44,7 +41,7 @@ class Compressor(BaseCompressor):
         return type(self).omega is not Compressor.omega
 
     def resolve(self, size: int, key: str) -> Self:
-        with user_code.blaming(self.name, InputError):
+        with blaming(self.name, InputError):
             if not 0 < self.alpha(size) <= 1:
                 raise ValueError("omega must be at least 0, and alpha above 0 and at most 1")
         return self
@@ -59,7 +56,7 @@ class Compressor(BaseCompressor):
 
     def estimate(self, vector: Floats, key: int) -> Message:
         def write(values: Floats) -> bytes:
-            with user_code.blaming(self.name):
+            with blaming(self.name):
                 data = bytes(self.encode(values.copy(), generator(key), *vars(self)["_memory"]))
                 if len(data) > self.longest(values.size, values.dtype):
                     raise ValueError("the code is longer than twice the vector, plus 1 kB")
@@ -71,10 +68,9 @@ class Compressor(BaseCompressor):
             raise RunError(f"{self.title} cannot decode what it encoded: {error}") from None
 
     def from_bytes(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
-        with user_code.blaming(self.name, ProtocolError):
-            return Message(
-                as_vector(self.decode(bytes(data), size, generator(key)), size, dtype), None, CUSTOM
-            )
+        with blaming(self.name, ProtocolError):
+            values = as_vector(self.decode(bytes(data), size, generator(key)), size, dtype)
+            return Message(values, None, CUSTOM)
 
     def longest(self, size: int, dtype: DType) -> int:
         return 2 * size * dtype.itemsize + 1000
@@ -85,7 +81,7 @@ class FunctionCompressor(UserFunction, Compressor):
 
     @cached_property
     def _made(self) -> Any:
-        with user_code.blaming(self.name, InputError):
+        with blaming(self.name, InputError):
             made = self.call()
         if not all(hasattr(made, name) for name in ("encode", "decode")):
             raise InputError(f"{self.title} needs the methods encode, decode, and omega or alpha")

@@ -15,8 +15,7 @@ from byzwire.common.compression.message import Message, read_values
 from byzwire.common.compression.sign import read_signs, write_signs
 from byzwire.common.compression.top_k import largest
 from byzwire.common.errors import ProtocolError
-from byzwire.common.numerics import Buffer, DType, Floats, Indices, kernel, reduction
-from byzwire.common.numerics.draws import uniform
+from byzwire.common.numerics import Buffer, DType, Floats, Indices, kernel, reduction, uniform
 from byzwire.proto.byzwire_pb2 import GSPAR
 
 _COUNTS = struct.Struct("<III")  # The values kept, the exact ones among them, and the bytes of the indices.
@@ -92,9 +91,8 @@ class GSpar(Quantiser, Sparsifier):
 
     def quantise(self, vector: Floats, key: int) -> tuple[Floats, bytes]:
         rest, top = np.abs(vector), largest(vector, self.k)
-        floats, drawn, indices, places = _choose(
-            vector, rest, top[(-rest[top]).argsort(kind="stable")], uniform(key, 1)[0]
-        )
+        top = top[(-rest[top]).argsort(kind="stable")]
+        floats, drawn, indices, places = _choose(vector, rest, top, uniform(key, 1)[0])
         where = _code(indices, vector.size)
         code = write_signs(drawn) + where + _code(places, indices.size)
         return floats, code + _COUNTS.pack(indices.size, places.size, len(where))
@@ -110,9 +108,8 @@ class GSpar(Quantiser, Sparsifier):
         indices = _indices(body[indices_at : indices_at + length], size, kept)
         values = read_signs(body[signs_at:indices_at], kept - count, floats[:1])
         places = _indices(body[indices_at + length :], kept, count)
-        return Message(
-            np.insert(values, places - np.arange(count), floats[1:]) if count else values, indices, GSPAR
-        )
+        values = np.insert(values, places - np.arange(count), floats[1:]) if count else values
+        return Message(values, indices, GSPAR)
 
     def longest(self, size: int, dtype: DType) -> int:
         return (self.k + 1) * (dtype.itemsize + 1) + rice.longest(size, self.k) + _COUNTS.size + 8

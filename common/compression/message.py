@@ -15,26 +15,14 @@ from byzwire.proto.byzwire_pb2 import DENSE, Encoding
 
 
 @kernel
-def _all_finite(values: Floats) -> bool:
+def _is_finite(values: Floats, base: Floats | None, indices: Indices | None) -> bool:
+    """The values, added to those places of `base`. numba compiles it apart for each argument that is None."""
     finite = True
     for j in range(values.size):
-        finite &= np.isfinite(values[j])
-    return finite
-
-
-@kernel
-def _dense_sum_is_finite(base: Floats, values: Floats) -> bool:
-    finite = True
-    for j in range(values.size):
-        finite &= np.isfinite(base[j] + values[j])
-    return finite
-
-
-@kernel
-def _sparse_sum_is_finite(base: Floats, indices: Indices, values: Floats) -> bool:
-    finite = True
-    for j in range(values.size):
-        finite &= np.isfinite(base[indices[j]] + values[j])
+        if base is None:
+            finite &= np.isfinite(values[j])
+        else:
+            finite &= np.isfinite(base[j if indices is None else indices[j]] + values[j])
     return finite
 
 
@@ -85,16 +73,11 @@ class Message:
 
     def check(self, base: Floats) -> None:
         """Refuse a message that would leave anything but finite values when applied to `base`."""
-        if self.overwrite:
-            finite = _all_finite(self.values)
-        elif self.indices is None:
-            finite = _dense_sum_is_finite(base, self.values)
-        else:
-            finite = _sparse_sum_is_finite(base, self.indices, self.values)
-        if not finite and _all_finite(self.values):
+        if _is_finite(self.values, None if self.overwrite else base, self.indices):
+            return
+        if _is_finite(self.values, None, None):
             raise ProtocolError("its row would overflow", "overflow")
-        if not finite:
-            raise ProtocolError("NaN or Inf values", "not_finite")
+        raise ProtocolError("NaN or Inf values", "not_finite")
 
 
 class Packed(Message):

@@ -16,10 +16,7 @@ from byzwire.common.numerics.draws import words
 from byzwire.proto.byzwire_pb2 import NATURAL
 
 # By a float's size: the integer of that size, the bits that travel, and the bits of the mantissa.
-_FORMATS: dict[int, tuple[np.dtype[Any], int, int]] = {
-    4: (np.dtype("u4"), 9, 23),
-    8: (np.dtype("u8"), 12, 52),
-}
+_FORMATS: dict[int, tuple[Any, int, int]] = {4: (np.uint32, 9, 23), 8: (np.uint64, 12, 52)}
 
 
 @kernel
@@ -59,13 +56,8 @@ class Natural(Quantiser):
     def from_bytes(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         kind, width, mantissa = _FORMATS[dtype.itemsize]
         scale, values = read_values(data[: dtype.itemsize], 1, dtype), np.empty(size, dtype)
-        _expand(
-            bits.unpack(memoryview(data)[dtype.itemsize :], size, width),
-            mantissa,
-            scale,
-            values,
-            values.view(kind),
-        )
+        codes = bits.unpack(memoryview(data)[dtype.itemsize :], size, width)
+        _expand(codes, mantissa, scale, values, values.view(kind))
         return Message(values, encoding=NATURAL)
 
     def longest(self, size: int, dtype: DType) -> int:

@@ -7,16 +7,8 @@ import numpy as np
 from byzwire.common.compression import bits
 from byzwire.common.compression.base import BaseCompressor
 from byzwire.common.compression.message import Message, read_values
-from byzwire.common.numerics import Array, Buffer, DType, Floats, kernel, reduction
+from byzwire.common.numerics import Array, Buffer, DType, Floats, kernel, total_magnitude
 from byzwire.proto.byzwire_pb2 import SIGN
-
-
-@reduction
-def _total_magnitude(vector: Floats) -> float:
-    total = 0.0
-    for j in range(vector.size):
-        total += abs(vector[j])
-    return total
 
 
 @kernel
@@ -48,7 +40,7 @@ class Sign(BaseCompressor):
         return 2 / math.pi  # That of a normal vector. The bound, 1/d, is met only by a single spike.
 
     def contract(self, vector: Floats, key: int) -> Message:
-        mean, signs = np.array([_total_magnitude(vector) / vector.size], vector.dtype), write_signs(vector)
+        mean, signs = np.array([total_magnitude(vector) / vector.size], vector.dtype), write_signs(vector)
         return self.packed(mean, lambda mean: mean.tobytes() + signs, vector, key)
 
     def from_bytes(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:

@@ -5,8 +5,7 @@ from byzwire.common.compression.codec import Codec
 from byzwire.common.config import fingerprints
 from byzwire.common.config.schema import Settings
 from byzwire.common.methods.context import Context
-from byzwire.common.numerics.draws import Purpose, Streams
-from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.numerics import ParameterSpec, Purpose, Streams
 from byzwire.common.wire.broadcasts import BroadcastCodec
 
 # Arrays of the model's size, beside the matrices, that a server and a worker hold at their peaks.

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from byzwire.common.aggregation import AGGREGATORS
 from byzwire.common.aggregation.base import Aggregator
 from byzwire.common.aggregation.chain import MAX_ROWS, Chain
-from byzwire.common.aggregation.clamp import Clamp
+from byzwire.common.aggregation.coordinatewise import Clamp
 from byzwire.common.components import AnyCase, BadKeyError, Section, derived, setting
 from byzwire.common.data.section import DataSection
 from byzwire.common.errors import InputError
@@ -47,17 +47,13 @@ class Settings(Section):
     seed: int = setting(0, "Drives the splits, the minibatches and the compressors.", ge=0, lt=2**63)
     rounds: int = setting(1000, "The steps to take. Round 0, which is dense, is the first.", ge=1, le=10**9)
     workers: int = setting(16, "Ids 0 to `workers - 1`, attackers included.", ge=1, le=MAX_ROWS)
-    precision: Annotated[Literal["float32", "float64"], AnyCase] = setting(
-        "float32", "In memory and on the wire."
-    )
+    precision: Annotated[Literal["float32", "float64"], AnyCase] = setting("float32", "Of all the values.")
     eval_every: int = derived(
-        "Rounds between evaluations; `rounds`/100 (torch: /10), counting 10,000 at most.", ge=1
+        "Rounds between evaluations; a hundredth of the run, or for torch a tenth.", ge=1
     )
     checkpoint_every: int = derived("Rounds between checkpoints; `rounds`/5, within 100 to 1,000.", ge=1)
     round_timeout: Seconds = setting(60.0, "Seconds without progress, after which a worker is late.")
-    grace: float | None = setting(
-        None, "Seconds to wait for the rest once n - f have answered.", ge=0, le=1e7
-    )
+    grace: float | None = setting(None, "Seconds for the rest, once n - f have answered.", ge=0, le=1e7)
     join_timeout: Seconds = setting(60.0, "Seconds to wait for workers at the start, and for a quorum.")
     target_grad_norm_sq: float | None = setting(None, "Stop at the first evaluation that reaches it.", ge=0)
 

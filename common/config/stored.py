@@ -52,9 +52,8 @@ def as_saved(settings: AnySettings, folder: Path) -> AnySettings:
     own = parse_section(Defense, kept, f"{folder / EXPERIMENT}: defense.")
     if span := _at(table, "method", "schedule", "rounds"):
         method = method.updated(schedule=method.schedule.resolve(span))
-    return settings.updated(
-        defense=defense.updated(**{key: getattr(own, key) for key in kept}), method=method
-    )
+    defense = defense.updated(**{key: getattr(own, key) for key in kept})
+    return settings.updated(defense=defense, method=method)
 
 
 def _at(value: Any, *keys: str) -> Any:

@@ -19,6 +19,7 @@ from byzwire.common.numerics import Array
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _FEATURE_KEYS = ("x", "features", "images", "inputs", "data", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
+_SPELLINGS = ("{key}_{role}", "{role}_{key}", "{key}")
 
 
 def read_npz(path: str, role: str) -> Source:
@@ -30,15 +31,11 @@ def read_npz(path: str, role: str) -> Source:
                 names = {name.lower(): name for name in archive.files}
 
                 def find(keys: tuple[str, ...]) -> Any:
-                    spellings = (
-                        f.format(key) for f in (f"{{}}_{role}", f"{role}_{{}}", "{}") for key in keys
-                    )
+                    spellings = (f.format(key=key, role=role) for f in _SPELLINGS for key in keys)
                     return next((archive[names[name]] for name in spellings if name in names), None)
 
-                rows, labels = (
-                    _sparse(archive) if "indptr" in names else find(_FEATURE_KEYS),
-                    find(_LABEL_KEYS),
-                )
+                rows = _sparse(archive) if "indptr" in names else find(_FEATURE_KEYS)
+                labels = find(_LABEL_KEYS)
         except InputError:
             raise
         except (ValueError, KeyError, MemoryError) as error:
@@ -60,12 +57,8 @@ def _sparse(archive: Mapping[str, Array]) -> Any:
 def from_arrays(name: str, array: Any, labels: Array | None) -> Source:
     """`array` is dense, with a row per example along its first axis, or is a SciPy sparse matrix."""
     shape = tuple(array.shape[1:]) or (1,)
-    if (
-        array.dtype.kind not in "fiub"
-        or not array.ndim
-        or not array.shape[0]
-        or not 0 < math.prod(shape) <= MAX_FEATURES
-    ):
+    is_numeric, has_rows = array.dtype.kind in "fiub", array.ndim and array.shape[0]
+    if not (is_numeric and has_rows and 0 < math.prod(shape) <= MAX_FEATURES):
         raise InputError(
             f"{name}: expected rows of 1 to {MAX_FEATURES:,} numbers, not {array.dtype} {array.shape}"
         )
@@ -75,11 +68,8 @@ def from_arrays(name: str, array: Any, labels: Array | None) -> Source:
         rows = csr_array(array, dtype=float, copy=True)
         rows.sum_duplicates()
     if labels is not None:
-        if (
-            labels.size != rows.shape[0]
-            or labels.shape[:1] != (labels.size,)
-            or labels.dtype.kind not in "fiubUS"
-        ):
+        one_each = labels.size == rows.shape[0] and labels.shape[:1] == (labels.size,)
+        if not one_each or labels.dtype.kind not in "fiubUS":
             raise InputError(
                 f"{name}: there are {rows.shape[0]} rows, and labels of shape {labels.shape}; give one each"
             )

@@ -23,11 +23,9 @@ class Examples:
     def for_kernels(self) -> Any:
         """numba takes no SciPy matrix, but does take its three arrays."""
         rows = self.features
-        return (
-            (rows.indptr, rows.indices.view(f"u{rows.indices.itemsize}"), rows.data)
-            if is_sparse(rows)
-            else rows
-        )
+        if not is_sparse(rows):
+            return rows
+        return rows.indptr, rows.indices.view(f"u{rows.indices.itemsize}"), rows.data
 
     def take(self, places: Indices) -> "Examples":
         return replace(self, rows=self.rows[places])

@@ -1,5 +1,6 @@
 """From the [data] section to a Dataset: read, agree on the columns and classes, hold out, scale, split."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 
@@ -14,8 +15,7 @@ from byzwire.common.data.scaling import Scaling, finished, looks_unscaled
 from byzwire.common.data.section import DataSection, Label
 from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
-from byzwire.common.numerics import DType, Floats, Indices
-from byzwire.common.numerics.draws import Purpose, Streams, permutation
+from byzwire.common.numerics import DType, Floats, Indices, Purpose, Streams, permutation
 
 
 def load_shared(
@@ -50,7 +50,7 @@ def load_shared(
     examples = replace(_examples(train, features, classes, dtype), rows=rows)
     tests = replace(examples, rows=held_out) if held_out.size else None
     if test:
-        tests = _prepared(test, layout, classes, scaling, dtype, narrow=True)
+        tests = prepared(test, layout, classes, scaling, dtype, narrow=True)
 
     parts = section.split(examples.labels[rows], honest, streams.key(Purpose.SPLIT))
     shards = [examples.take(part) for part in parts] if section.split.DISJOINT else [examples] * honest
@@ -74,16 +74,15 @@ def load_private(section: DataSection, dtype: DType, shard: str | None) -> tuple
     layout, scaling = None, _declared_scaling(section, width)
     if width and not user_code.split(path):
         layout = Layout(_shape(source, width), bool(section.zero_based), section.columns)
-    own = _prepared(source, layout, classes, scaling, dtype, narrow=not shard) if source else None
+    own = prepared(source, layout, classes, scaling, dtype, narrow=not shard) if source else None
     section = section.updated(
         standardize=scaling is not None,
         zero_based=bool(section.zero_based),
         features=width or None,
         classes=classes or None,
     )
-    return section, Dataset(
-        layout, classes, scaling, None if shard else own, own if shard else None, [], None
-    )
+    test, train = (None, own) if shard else (own, None)
+    return section, Dataset(layout, classes, scaling, test, train, [], None)
 
 
 def _read(path: str, section: DataSection, dtype: DType, role: str) -> Source:
@@ -114,9 +113,8 @@ def _shape(source: Source | None, width: int) -> tuple[int, ...]:
 
 def _layout(section: DataSection, train: Source, test: Source | None) -> Layout:
     indexed = [s.rows.indices for s in (train, test) if s and not s.shape and is_sparse(s.rows)]
-    zero_based = (
-        any((columns == 0).any() for columns in indexed) if section.zero_based is None else section.zero_based
-    )
+    has_zero = any((columns == 0).any() for columns in indexed)
+    zero_based = has_zero if section.zero_based is None else section.zero_based
     if train.shape:
         width = int(np.prod(train.shape))
     elif indexed[0].size:
@@ -147,14 +145,14 @@ def _declared_scaling(section: DataSection, width: int) -> Scaling | None:
     return Scaling(per_feature("center", section.center, 0), per_feature("scale", section.scale, 1))
 
 
-def _prepared(
+def prepared(
     source: Source,
     layout: Layout | None,
-    classes: list[Label],
+    classes: Sequence[Label],
     scaling: Scaling | None,
     dtype: DType,
     *,
-    narrow: bool,
+    narrow: bool = False,
 ) -> Examples:
     features = source.rows
     if layout:
@@ -162,7 +160,7 @@ def _prepared(
     return _examples(source, features, classes, dtype)
 
 
-def _examples(source: Source, features: Features, classes: list[Label], dtype: DType) -> Examples:
+def _examples(source: Source, features: Features, classes: Sequence[Label], dtype: DType) -> Examples:
     if not classes and labels.labels_of(source).dtype.kind != "f":
         raise InputError(f"{source.name}: data.regression needs labels that are numbers")
     targets = labels.encode(source, classes) if classes else labels.labels_of(source).astype(dtype)

@@ -43,18 +43,12 @@ class Source:
 
     def require_finite(self, dtype: DType) -> None:
         values, limit = values_of(self.rows).reshape(-1), np.finfo(dtype).max
-        if (
-            values.dtype.kind == "f"
-            and values.size
-            and not (-limit <= values.min() and values.max() <= limit)
-        ):
+        if values.dtype.kind == "f" and not -limit <= values.min(initial=0) <= values.max(initial=0) <= limit:
             entry = int((~(np.abs(values) <= limit)).argmax())
             column = self.rows.indices[entry] if is_sparse(self.rows) else entry % self.rows.shape[1]
             where = f"in column {self.columns[column]!r}" if self.columns else f"at index {column}"
             cause = (
-                f"too large for {dtype}"
-                if not np.isnan(values[entry])
-                else "NaN; fill it in, or drop the row"
+                "NaN; fill it in, or drop the row" if np.isnan(values[entry]) else f"too large for {dtype}"
             )
             raise self.fault_at_entry(entry, f"the value {where} is {cause}")
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from byzwire.common.components import Component, Registry, setting
 from byzwire.common.errors import InputError
-from byzwire.common.numerics import Indices
-from byzwire.common.numerics.draws import permutation, uniform
+from byzwire.common.numerics import Indices, permutation, uniform
 
 
 class Split(Component):
@@ -51,9 +50,8 @@ class ByLabel(Split):
 
     def __call__(self, labels: Indices, workers: int, key: int) -> list[Indices]:
         order = permutation(key, labels.size)
-        return [
-            np.sort(part) for part in np.array_split(order[labels[order].argsort(kind="stable")], workers)
-        ]
+        order = order[labels[order].argsort(kind="stable")]
+        return [np.sort(part) for part in np.array_split(order, workers)]
 
 
 class Dirichlet(Split):

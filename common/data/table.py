@@ -88,9 +88,7 @@ def _header(path: str, head: list[Record], label: str | int | None) -> tuple[lis
             _key(cell) for row in rows[place + 1 :] if row != cells for cell in row if not is_number(cell)
         }
         names_label = any(_key(cell) in wanted - later for cell in cells if not is_number(cell))
-        counts_up = len(cells) > 3 and cells == [
-            str(column) for column in range(len(cells))
-        ]  # As pandas writes.
+        counts_up = len(cells) > 3 and cells == [*map(str, range(len(cells)))]  # As pandas writes.
         if names_label or (counts_up and not header):
             return cells, place + 1
         if 2 * sum(is_number(cell) for n, cell in enumerate(cells) if n in numeric) >= len(numeric):
@@ -125,10 +123,8 @@ class _Columns:
             return
         ignored = {self._label, *(self._find(name, "data.ignore") for name in section.ignore or ())}
         features = [column for column in self._used() if column not in ignored]
-        self._wanted, self._texts = (
-            None,
-            [column for column in features if self._names and self._is_text(column)],
-        )
+        self._wanted = None
+        self._texts = [column for column in features if self._names and self._is_text(column)]
         self._numeric = sorted(set(features).difference(self._texts))
         for column in features if self._names else ():
             self._find(self._name(column), "the header")
@@ -181,12 +177,8 @@ class _Columns:
         if label is not None:
             return self._find(label, "data.label")
         ignored = {self._find(name, "data.ignore") for name in self._section.ignore or ()}
-        free = [
-            c
-            for c in self._used()
-            if c not in ignored
-            and not (names and known and any(k.partition("=")[0] == names[c] for k in known))
-        ]
+        taken = {name.partition("=")[0] for name in known or ()}
+        free = [c for c in self._used() if c not in ignored and not (names and names[c] in taken)]
         named = [column for column in free if names and _key(names[column]) in _LABEL_NAMES]
         named = [column for column in named if _key(names[column]) != "y"] or named
         texts = [column for column in free if self._is_text(column)]
@@ -206,10 +198,8 @@ class _Columns:
                     raise InputError(
                         f"{self._path}, line {line}: {len(cells)} cells instead of {self._width}"
                     )
-            lines, flat = (
-                [line for line, _ in batch],
-                [cells[column] for _, cells in batch for column in self._numeric],
-            )
+            lines = [line for line, _ in batch]
+            flat = [cells[column] for _, cells in batch for column in self._numeric]
             numbers = self._read_cells(flat, lines, self._numeric).reshape(len(batch), len(self._numeric))
             yield lines, numbers, [[cells[column] for _, cells in batch] for column in self._worded]
 
@@ -229,11 +219,8 @@ class _Columns:
             numbers = np.column_stack([rows[str(column)] for column in self._numeric])
             if len(rows) < len(batch) or not np.isfinite(numbers).all() or any('"' in line for line in batch):
                 break
-            yield (
-                range(before + 1, before + 1 + len(rows)),
-                numbers,
-                [rows[str(column)] for column in self._worded],
-            )
+            words = [rows[str(column)] for column in self._worded]
+            yield range(before + 1, before + 1 + len(rows)), numbers, words
             before += len(rows)
         yield from self._blocks(_records(chain(batch, lines), separator, before))
 
@@ -251,9 +238,8 @@ class _Columns:
         labels = None if self._label is None else self._read_labels(texts[self._label], lines, self._label)
         features, rows = self._with_indicators(np.concatenate(blocks), texts)
         names = [self._name(column) + ("" if value is None else f"={value}") for column, value in features]
-        return Source(
-            self._path, rows, labels, np.array(lines), (len(names),), names if self._names else None
-        )
+        columns = names if self._names else None
+        return Source(self._path, rows, labels, np.array(lines), (len(names),), columns)
 
     def _with_indicators(
         self, numbers: Floats, texts: dict[int, list[str]]
@@ -272,9 +258,8 @@ class _Columns:
             16 * len(numbers) * len(features), f"{self._path}, with a feature for each of its texts,"
         )
         numeric = iter(numbers.T)
-        return features, np.column_stack(
-            [next(numeric) if v is None else keys[c] == v for c, v in features]
-        ).astype(float, order="C")
+        columns = [next(numeric) if value is None else keys[c] == value for c, value in features]
+        return features, np.column_stack(columns).astype(float, order="C")
 
     def _categories(self, column: int, keys: Array) -> list[str]:
         values = sorted(set(keys) - {""})

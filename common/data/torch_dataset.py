@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from byzwire.common.components import user_code
+from byzwire.common.components import blaming, user_code
 from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 
@@ -12,7 +12,7 @@ from byzwire.common.errors import InputError
 def read(reference: str, *, regression: bool) -> Source:
     """With `regression`, the targets may be anything that the loss takes."""
     dataset: Any = user_code.load(reference)
-    with user_code.blaming(reference, InputError):
+    with blaming(reference, InputError):
         dataset = dataset() if callable(dataset) else dataset
         if not len(dataset) or len(dataset[0]) != 2:
             raise ValueError("the Dataset must hold (input, target) pairs")

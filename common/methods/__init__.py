@@ -4,9 +4,8 @@ from byzwire.common.components import Registry
 from byzwire.common.methods.base import FunctionMethod, Method
 from byzwire.common.methods.dasha_page import DashaPage
 from byzwire.common.methods.diana import Diana
-from byzwire.common.methods.double_squeeze import DoubleSqueeze
-from byzwire.common.methods.ecq_sgd import EcqSgd
 from byzwire.common.methods.ef21 import Ef21, Ef21Bidirectional, Ef21Momentum
+from byzwire.common.methods.error_compensation import DoubleSqueeze, EcqSgd
 from byzwire.common.methods.marina import Marina, Marina2
 from byzwire.common.methods.sgd import Sgd
 from byzwire.common.methods.spider import Spider

@@ -7,14 +7,12 @@ at each resync, from a snapshot instead.
 
 import numpy as np
 
-from byzwire.common.components import State
-from byzwire.common.components.user_code import as_vector
+from byzwire.common.components import State, as_vector
 from byzwire.common.compression.message import Message
 from byzwire.common.methods.context import Context
 from byzwire.common.methods.parts import Parts
 from byzwire.common.models.base import Loss
-from byzwire.common.numerics import Floats
-from byzwire.common.numerics.draws import Purpose, Streams, generator
+from byzwire.common.numerics import Floats, Purpose, Streams, generator
 from byzwire.common.wire.broadcasts import Broadcast
 
 
@@ -98,7 +96,7 @@ class WorkerAlgorithm:
 
     def gradient(self, batch: int | None = None, at: Floats | None = None) -> Floats:
         """At x or else `at`, on this round's `batch` rows or else on all, in a new array."""
-        key = self.key if batch or self.loss.RANDOM else 0
+        key = self.key if batch or self.loss.is_random else 0
         x = self.state.x
         return self.loss.minibatch(x if at is None else as_vector(at, x.size, x.dtype), batch, key)
 

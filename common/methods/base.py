@@ -6,11 +6,10 @@ from typing import Annotated, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
-from byzwire.common.components import AnyCase, BadKeyError, Component, setting, user_code
-from byzwire.common.components.registry import UserFunction
+from byzwire.common.components import AnyCase, BadKeyError, Component, UserFunction, blaming, setting
 from byzwire.common.compression import COMPRESSORS
 from byzwire.common.compression.base import BaseCompressor, Sparsifier
-from byzwire.common.compression.identity import Identity
+from byzwire.common.compression.plain import Identity
 from byzwire.common.errors import InputError
 from byzwire.common.methods.parts import Parts
 from byzwire.common.methods.schedules import SCHEDULES, Schedule
@@ -35,7 +34,7 @@ class Method(Component):
 
     @model_validator(mode="after")
     def _compressors_suit_it(self) -> Self:
-        with user_code.blaming(self.name, InputError):
+        with blaming(self.name, InputError):
             if not isinstance(parts := self.parts(), Parts):
                 raise TypeError(f"a method gives byzwire.Parts, not {type(parts).__name__}")
         if not parts.downlink.compresses and not isinstance(self.downlink, Identity):

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from byzwire.common.compression.codec import Codec
 from byzwire.common.methods.schedules import Schedule
-from byzwire.common.numerics.draws import Streams
-from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.numerics import ParameterSpec, Streams
 
 
 @dataclass

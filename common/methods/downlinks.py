@@ -7,7 +7,7 @@ from byzwire.common.compression.message import Message
 from byzwire.common.methods.algorithms import ServerAlgorithm
 from byzwire.common.methods.estimators import HEADS, TAILS
 from byzwire.common.methods.parts import Downlink
-from byzwire.common.numerics.draws import Purpose, uniform
+from byzwire.common.numerics import Purpose, uniform
 from byzwire.common.wire.broadcasts import Broadcast
 
 

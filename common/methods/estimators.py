@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from byzwire.common.methods.algorithms import WorkerAlgorithm
 from byzwire.common.methods.parts import Estimator
-from byzwire.common.numerics import Floats
-from byzwire.common.numerics.vector_math import subtract_multiple
+from byzwire.common.numerics import Floats, subtract_multiple
 
 TAILS, HEADS = 0, 1  # The phases of a round: on heads, the workers refresh their estimates.
 

@@ -21,9 +21,7 @@ from byzwire.common.wire.broadcasts import Broadcast
 class VarianceReduced(Method):
     uplink: AnyCompressor = setting("rand-k")
     batch: int = derived("The rows in a minibatch; a hundredth of the smallest shard's.", ge=1)
-    p: float = derived(
-        "The chance of heads; `batch` over those rows, and in MARINA at most alpha.", gt=0, le=1
-    )
+    p: float = derived("The chance of heads; `batch`/rows, and in MARINA at most alpha.", gt=0, le=1)
 
     @property
     def needs_rows(self) -> bool:

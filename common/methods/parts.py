@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from byzwire.common.components import State
 from byzwire.common.compression.message import Message
 from byzwire.common.methods.context import Context
-from byzwire.common.numerics import Floats
-from byzwire.common.numerics.vector_math import subtract_multiple
+from byzwire.common.numerics import Floats, subtract_multiple
 from byzwire.common.wire.broadcasts import Broadcast
 
 if TYPE_CHECKING:
@@ -126,9 +125,8 @@ class Parts:
     downlink: Downlink = field(default_factory=Downlink)
 
     def __post_init__(self) -> None:
-        for (name, part), kind in zip(
-            vars(self).items(), (Estimator, Feedback, Optimiser, Downlink), strict=True
-        ):
+        kinds = Estimator, Feedback, Optimiser, Downlink
+        for (name, part), kind in zip(vars(self).items(), kinds, strict=True):
             if not isinstance(part, kind):
                 raise TypeError(f"the {name} must be an instance of byzwire.{kind.__name__}, not {part!r}")
             vars(part)["_composed"] = True

@@ -8,8 +8,7 @@ from byzwire.common.methods.base import Stochastic
 from byzwire.common.methods.estimators import Momentum
 from byzwire.common.methods.feedback import NoFeedback
 from byzwire.common.methods.parts import Optimiser, Parts
-from byzwire.common.numerics import Floats
-from byzwire.common.numerics.draws import Purpose, normal
+from byzwire.common.numerics import Floats, Purpose, normal
 
 
 class Sgd(Stochastic):

@@ -18,9 +18,7 @@ from byzwire.common.methods.base import AnyCompressor, Method
 from byzwire.common.methods.estimators import HEADS, TAILS, GradientChange
 from byzwire.common.methods.feedback import Accumulate
 from byzwire.common.methods.parts import Downlink, Optimiser, Parts
-from byzwire.common.numerics import Floats
-from byzwire.common.numerics.draws import Purpose, normal
-from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.numerics import Floats, Purpose, normal, squared_norm
 from byzwire.common.wire.broadcasts import Broadcast
 
 PROBE = 2
@@ -39,9 +37,7 @@ class Spider(Method):
     period: int = derived("Rounds between refreshes; the root of the rows, or online `large_batch`.", ge=1)
     batch: int = derived("The rows of a difference; the root of the rows, or online 1.", ge=1)
     sigma: float | None = setting(None, "One row's deviation, which selects the online form.", gt=0, le=1e30)
-    large_batch: int | None = setting(
-        None, "The rows of a refresh: all, or online 2 (sigma/epsilon)^2.", ge=1
-    )
+    large_batch: int | None = setting(None, "The rows of a refresh; all, unless `sigma` is set.", ge=1)
     escape: bool = setting(False, "SPIDER-SFO+: look for negative curvature before stopping.")
     probes: int = setting(200, "The most rounds, all dense, that one such look takes.", ge=1)
 
@@ -116,11 +112,8 @@ class NormalisedStep(Optimiser):
 
     def _probe(self, server: ServerAlgorithm, gradient: Floats) -> None:
         """The first probe is at x itself. y then starts a step away, and descends on the curvature alone."""
-        state, radius, key = (
-            server.state,
-            server.context.step,
-            server.secret.key(Purpose.NOISE, 0, server.round),
-        )
+        state, radius = server.state, server.context.step
+        key = server.secret.key(Purpose.NOISE, 0, server.round)
         if state.clock[_PROBES] == 1:
             noise = normal(key, state.x.size)
             state.slope, state.y[:] = gradient, state.x + radius / _norm(noise) * noise

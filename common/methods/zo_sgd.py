@@ -13,8 +13,8 @@ from byzwire.common.methods.context import Context
 from byzwire.common.methods.downlinks import SendAggregate
 from byzwire.common.methods.feedback import NoFeedback
 from byzwire.common.methods.parts import Estimator, Optimiser, Parts
-from byzwire.common.numerics import DType, Floats, zeroth_order
-from byzwire.common.numerics.draws import Purpose, Streams, signs
+from byzwire.common.numerics import DType, Floats, Purpose, Streams, zeroth_order
+from byzwire.common.numerics.draws import signs
 
 _BLOCK_VALUES = 1 << 18
 

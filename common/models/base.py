@@ -12,9 +12,7 @@ from byzwire.common.data.features import Features
 from byzwire.common.errors import InputError
 from byzwire.common.models.penalty import Penalty
 from byzwire.common.models.saved import SavedModel
-from byzwire.common.numerics import Array, DType, Floats, Indices
-from byzwire.common.numerics.draws import subset
-from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.numerics import Array, DType, Floats, Indices, ParameterSpec, subset
 from byzwire.common.storage.results import Scores
 
 Regularizer = Annotated[Literal["nonconvex", "l2", "none"], AnyCase]
@@ -26,8 +24,7 @@ class Loss(ABC):
     Each gradient is a new array. `key` names the stream for the minibatch, and for all else that is random.
     """
 
-    RANDOM: ClassVar[bool] = False  # Even the full gradient depends on the key.
-
+    is_random = False  # Even the full gradient depends on the key.
     rows = 1
     evaluations = 0
 

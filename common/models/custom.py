@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from byzwire.common.components import FilePath, setting, user_code
+from byzwire.common.components import FilePath, blaming, setting, user_code
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Classifier, Model, Regularizer, Task
@@ -30,7 +30,7 @@ class _UserModel(Model):
         user_code.require_signature(self.factory, factory, (), self.options)
 
         def build() -> Any:
-            with user_code.blaming(self.factory, InputError):
+            with blaming(self.factory, InputError):
                 return factory(**self.options)
 
         return build
@@ -72,7 +72,7 @@ class TorchModel(_UserModel):
             raise InputError('model.kind: "torch" needs PyTorch; install byzwire with its extra, [torch]')
         from byzwire.common.models.torch_module import TorchModule
 
-        return TorchModule(self.factory, self.builder(), self.loss, dtype, key, self.device, self.threads)
+        return TorchModule(self, dtype, key)
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
         assert data is not None

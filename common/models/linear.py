@@ -14,10 +14,7 @@ from byzwire.common.models.base import Classifier, Model, Task
 from byzwire.common.models.linear_kernels import mean_gradient
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.models.supervised import Measurement, SupervisedTask
-from byzwire.common.numerics import DType, Floats, Indices
-from byzwire.common.numerics.draws import subset, uniform
-from byzwire.common.numerics.parameters import ParameterSpec
-from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.numerics import DType, Floats, Indices, ParameterSpec, squared_norm, subset, uniform
 
 _POWER_ITERATIONS = 20
 _CURVATURE_ROWS = 20_000
@@ -77,30 +74,28 @@ class Logistic(Linear):
 
 
 class LinearTask(SupervisedTask):
+    is_random = False
+
     def __init__(self, model: Linear, data: Dataset, outputs: int, dtype: DType) -> None:
         shapes = {"weight": (outputs, data.width) if outputs > 1 else (data.width,)}
         self.parameters = ParameterSpec(shapes | ({"bias": (outputs,)} if model.intercept else {}), dtype)
         super().__init__(data, model.penalty, outputs * data.width)
-        self._outputs = outputs
-        self._dtype = dtype
+        self._outputs, self._width, self._dtype = outputs, data.width, dtype
 
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
-        gradient = np.empty(self.dim, self._dtype)
-        loss, accuracy = mean_gradient(
-            examples.for_kernels, examples.labels, rows, x, self._outputs, self.data.width, scored, gradient
-        )
-        return gradient, loss, accuracy
+        gradient = np.empty(x.size, self._dtype)
+        return gradient, *self._pass(x, examples, rows, scored, gradient)
 
     def value(self, x: Floats, examples: Examples, rows: Indices, key: int) -> float:
-        return self._scored(x, examples, rows)[0]
+        return self._pass(x, examples, rows, True, x[:0])[0]
 
     def score(self, x: Floats, examples: Examples) -> tuple[float, float | None]:
-        return self._scored(x, examples, examples.rows)
+        return self._pass(x, examples, examples.rows, True, x[:0])
 
-    def _scored(self, x: Floats, examples: Examples, rows: Indices) -> tuple[float, float]:
-        return mean_gradient(
-            examples.for_kernels, examples.labels, rows, x, self._outputs, self.data.width, True, x[:0]
-        )
+    def _pass(
+        self, x: Floats, data: Examples, rows: Indices, scored: bool, out: Floats
+    ) -> tuple[float, float]:
+        return mean_gradient(data.for_kernels, data.labels, rows, x, self._outputs, self._width, scored, out)
 
     def _sample(self, most: int) -> tuple[Examples, Indices]:
         train = self.own_examples(None)

@@ -10,17 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from byzwire.common.components import user_code
+from byzwire.common.components import as_vector, blaming, user_code
 from byzwire.common.data.dataset import Dataset, Examples
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Classifier, Loss, Task
 from byzwire.common.models.penalty import Penalty
 from byzwire.common.models.saved import SavedModel
-from byzwire.common.models.supervised import Measurement, RandomLoss, SupervisedTask
-from byzwire.common.numerics import Array, DType, Floats, Indices
-from byzwire.common.numerics.draws import generator
-from byzwire.common.numerics.parameters import ParameterSpec
-from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.models.supervised import Measurement, SupervisedTask
+from byzwire.common.numerics import Array, DType, Floats, Indices, ParameterSpec, generator, squared_norm
 from byzwire.common.storage.results import Scores
 
 
@@ -53,7 +50,7 @@ def classifier_of(name: str, objective: Any, saved: SavedModel) -> Classifier:
         raise InputError(f"{user_code.short(name)} has no predict(x, features)")
 
     def scores(features: Any) -> Floats:
-        with user_code.blaming(name):
+        with blaming(name):
             found = objective.predict(saved.tensors["weight"], features)
             return np.asarray(found).reshape(features.shape[0], -1)
 
@@ -68,25 +65,21 @@ class _UserTask(Task):
 
     def start(self, x: Floats) -> None:
         if hasattr(self._objective, "initial"):
-            with user_code.blaming(self._name, InputError):
-                x[:] = user_code.as_vector(
-                    self._objective.initial(generator(self._key)), self.dim, self._dtype
-                )
+            with blaming(self._name, InputError):
+                x[:] = as_vector(self._objective.initial(generator(self._key)), self.dim, self._dtype)
 
     def gradient_of(self, x: Floats, batch: Batch) -> Floats:
         if not self.has_gradient:  # Then only an evaluation asks, and reports no norm.
             return np.zeros_like(x)
-        with user_code.blaming(self._name):
-            return user_code.as_vector(self._objective.gradient(x.copy(), batch), self.dim, self._dtype)
+        with blaming(self._name):
+            return as_vector(self._objective.gradient(x.copy(), batch), self.dim, self._dtype)
 
     def loss_of(self, x: Floats, batch: Batch) -> float:
-        with user_code.blaming(self._name):
+        with blaming(self._name):
             return float(self._objective.loss(x.copy(), batch))
 
 
 class ObjectiveTask(_UserTask, SupervisedTask):
-    LOSS = RandomLoss
-
     def __init__(self, name: str, objective: Any, penalty: Penalty, dtype: DType, key: int, data: Dataset):
         _UserTask.__init__(self, name, objective, dtype, key)
         SupervisedTask.__init__(self, data, penalty, self.dim)
@@ -100,7 +93,7 @@ class ObjectiveTask(_UserTask, SupervisedTask):
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
         batch, accuracy = self._batch(examples, rows, key, scored), None
         if scored and self.data.classes and hasattr(self._objective, "predict"):
-            with user_code.blaming(self._name):
+            with blaming(self._name):
                 predicted = np.argmax(self._objective.predict(x.copy(), batch.features), axis=1)
             accuracy = float((predicted == batch.labels).mean())
         return self.gradient_of(x, batch), self.loss_of(x, batch) if scored else 0.0, accuracy
@@ -124,7 +117,7 @@ class SyntheticTask(_UserTask):
 
 
 class SyntheticLoss(Loss):
-    RANDOM = True
+    is_random = True
 
     def __init__(self, task: SyntheticTask, worker: int | None) -> None:
         self._task = task

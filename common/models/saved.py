@@ -77,9 +77,8 @@ class SavedModel:
     @property
     def scaling(self) -> Scaling | None:
         if self.facts.get("kind") != "torch":
-            return (
-                Scaling(self.tensors["center"], self.tensors["scale"]) if "center" in self.tensors else None
-            )
+            tensors = self.tensors
+            return Scaling(tensors["center"], tensors["scale"]) if "center" in tensors else None
         if "center" not in self.facts or not self.layout:
             return None
         width = self.layout.width

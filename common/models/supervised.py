@@ -4,19 +4,16 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
 from byzwire.common.data.binary import from_arrays
 from byzwire.common.data.dataset import Dataset, Examples
 from byzwire.common.data.features import Features
-from byzwire.common.data.labels import encode, labels_of
-from byzwire.common.data.scaling import finished
+from byzwire.common.data.loading import prepared
 from byzwire.common.models.base import Loss, Task
 from byzwire.common.models.penalty import Penalty
-from byzwire.common.numerics import Array, Floats, Indices
-from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.numerics import Array, Floats, Indices, squared_norm
 from byzwire.common.storage.results import Scores
 
 Measurement = tuple[Floats, float, float | None]  # The gradient, the loss and the accuracy.
@@ -24,7 +21,7 @@ Measurement = tuple[Floats, float, float | None]  # The gradient, the loss and t
 
 class SupervisedLoss(Loss):
     def __init__(self, task: "SupervisedTask", examples: Examples) -> None:
-        self.rows = examples.rows.size
+        self.rows, self.is_random = examples.rows.size, task.is_random
         self._task = task
         self._examples = examples
 
@@ -40,9 +37,8 @@ class SupervisedLoss(Loss):
 
     def flipped(self) -> Loss:
         """Only attackers flip, and they hold all the rows."""
-        return (
-            type(self)(self._task, self._task.flipped_train) if self._task.data.classes else super().flipped()
-        )
+        task = self._task
+        return SupervisedLoss(task, task.flipped_train) if task.data.classes else super().flipped()
 
     def on_changed_data(self, change: Callable[[Features, Array], tuple[Features, Array]]) -> Loss:
         own, data, dtype = self._examples, self._task.data, self._task.parameters.dtype
@@ -51,19 +47,12 @@ class SupervisedLoss(Loss):
         features, labels = change(own.features[own.rows], own.labels[own.rows])
         changed = from_arrays("the poisoned data", features, np.asarray(labels))
         changed.require_finite(dtype)
-        features = finished(data.layout.features(changed, None), None, dtype, "")
-        labels = (
-            encode(changed, [*range(len(data.classes))]) if data.classes else labels_of(changed).astype(dtype)
-        )
-        return type(self)(self._task, Examples(features, labels, np.arange(labels.size)))
-
-
-class RandomLoss(SupervisedLoss):
-    RANDOM = True
+        places = [*map(float, range(len(data.classes)))]
+        return SupervisedLoss(self._task, prepared(changed, data.layout, places, None, dtype))
 
 
 class SupervisedTask(Task):
-    LOSS: ClassVar[type[SupervisedLoss]] = SupervisedLoss
+    is_random = True
 
     def __init__(self, data: Dataset, penalty: Penalty, penalised: int) -> None:
         """The penalty is on the first `penalised` parameters."""
@@ -88,7 +77,7 @@ class SupervisedTask(Task):
         return self.data.train if worker is None or self.data.private else self.data.shards[worker]
 
     def loss(self, worker: int | None) -> Loss:
-        return self.LOSS(self, self.own_examples(worker))
+        return SupervisedLoss(self, self.own_examples(worker))
 
     @cached_property
     def flipped_train(self) -> Examples:
@@ -102,7 +91,7 @@ class SupervisedTask(Task):
 
     def whole_gradient(self, x: Floats, examples: Examples, key: int) -> Floats:
         """Attackers, and workers on a shared split, hold the same rows, and in one process share this."""
-        if self.LOSS.RANDOM or examples.rows is not self.own_examples(None).rows or self.data.private:
+        if self.is_random or examples.rows is not self.own_examples(None).rows or self.data.private:
             return self.gradient(x, examples, examples.rows, key)
         known = self._latest.get(id(examples))
         if not known or not np.array_equal(known[0], x):

@@ -3,21 +3,24 @@
 Until it first computes on data it stays on the CPU and runs no backward pass, so that a launcher may fork.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from byzwire.common.components import user_code
+from byzwire.common.components import blaming, user_code
 from byzwire.common.data.features import Features, dense_chunks
 from byzwire.common.errors import InputError
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.numerics import Array, DType, Floats
+
+if TYPE_CHECKING:
+    from byzwire.common.models.custom import TorchModel
 
 
 def _default_loss(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -34,20 +37,12 @@ def class_scores(outputs: Tensor) -> Tensor:
 
 
 class TorchModule:
-    def __init__(
-        self,
-        name: str,
-        build: Callable[[], Any],
-        loss: str | None,
-        dtype: DType,
-        key: int,
-        device: str,
-        threads: int,
-    ) -> None:
-        self.name = name
+    def __init__(self, settings: "TorchModel", dtype: DType, key: int) -> None:
+        self.name = name = settings.factory
+        loss, build = settings.loss, settings.builder()
         self.dtype: torch.dtype = getattr(torch, dtype.name)
-        self._threads = threads
-        self._device_name, self._device = device, torch.device("cpu")
+        self._threads = settings.threads
+        self._device_name, self._device = settings.device, torch.device("cpu")
         with self.seeded(key):
             self.module = build()
         if not isinstance(self.module, nn.Module):
@@ -64,7 +59,7 @@ class TorchModule:
         self.has_fixed_tensors = self._holds_more_than_x()
         self.loss_name, self.loss = loss or name, user_code.load(loss) if loss else _default_loss
         if isinstance(self.loss, type):
-            with user_code.blaming(self.loss_name, InputError):
+            with blaming(self.loss_name, InputError):
                 self.loss = self.loss()
         self._gather()
 
@@ -132,10 +127,7 @@ class TorchModule:
             part.training = training is None or part in training
 
     def state(self) -> dict[str, Array]:
-        return {
-            name: tensor.cpu().contiguous().numpy().copy()
-            for name, tensor in self.module.state_dict().items()
-        }
+        return {name: t.cpu().contiguous().numpy().copy() for name, t in self.module.state_dict().items()}
 
     def load(self, saved: SavedModel) -> None:
         """A tied tensor may be saved under any one of its names."""
@@ -152,16 +144,13 @@ class TorchModule:
             raise InputError(
                 f"model.input_shape: {list(declared)} does not hold a row's {prod(shape)} features"
             )
-        shapes = (
-            [tuple(declared)]
-            if declared
-            else [(1, *shape) if len(shape) == 2 else shape, shape, (prod(shape),)]
-        )
+        guesses = [(1, *shape) if len(shape) == 2 else shape, shape, (prod(shape),)]
+        shapes = [tuple(declared)] if declared else guesses
         problems = []
         self.use(())
         for candidate in dict.fromkeys(shapes):
             try:
-                with self.seeded(0), torch.no_grad(), user_code.blaming(self.name, InputError):
+                with self.seeded(0), torch.no_grad(), blaming(self.name, InputError):
                     self.module(torch.zeros(2, *candidate, dtype=self.dtype))
                 return candidate
             except InputError as error:
@@ -175,7 +164,7 @@ class TorchModule:
 
     def scores(self, features: Features, shape: tuple[int, ...], classes: bool) -> Floats:
         self.use(())
-        with self.seeded(0), torch.no_grad(), user_code.blaming(self.name):
+        with self.seeded(0), torch.no_grad(), blaming(self.name):
             chunks = dense_chunks(features, 256)
             outputs = torch.cat([self.module(self.inputs(np.array(chunk), shape)) for chunk in chunks])
             return (class_scores(outputs) if classes else outputs.reshape(len(outputs), -1)).cpu().numpy()

@@ -12,17 +12,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from byzwire.common.components import user_code
+from byzwire.common.components import blaming
 from byzwire.common.data.dataset import Dataset, Examples
 from byzwire.common.data.features import to_dense
 from byzwire.common.errors import InputError
 from byzwire.common.models.penalty import Penalty
 from byzwire.common.models.saved import SavedModel
-from byzwire.common.models.supervised import Measurement, RandomLoss, SupervisedTask
+from byzwire.common.models.supervised import Measurement, SupervisedTask
 from byzwire.common.models.torch_module import TorchModule, class_scores
-from byzwire.common.numerics import Array, Floats, Indices
-from byzwire.common.numerics.draws import permutation
-from byzwire.common.numerics.parameters import ParameterSpec
+from byzwire.common.numerics import Array, Floats, Indices, ParameterSpec, permutation
 from byzwire.common.storage.results import Scores
 
 _CHUNK_ROWS = 256
@@ -31,8 +29,6 @@ _STATISTICS_ROWS = 4096
 
 
 class TorchTask(SupervisedTask):
-    LOSS = RandomLoss
-
     def __init__(
         self, model: TorchModule, data: Dataset, penalty: Penalty, shape: Sequence[int] | None
     ) -> None:
@@ -57,10 +53,10 @@ class TorchTask(SupervisedTask):
         """Refuse now, on the CPU, what would fail in every worker."""
         model = self._model
         model.use(())
-        with model.seeded(0), torch.no_grad(), user_code.blaming(model.name, InputError):
+        with model.seeded(0), torch.no_grad(), blaming(model.name, InputError):
             inputs, targets = self._batch(examples, np.resize(examples.rows, 2), torch.device("cpu"))
             outputs = model.module(inputs)
-        with user_code.blaming(model.loss_name, InputError):
+        with blaming(model.loss_name, InputError):
             if isinstance(outputs, Tensor) and class_scores(outputs).shape[1] < len(self.data.classes):
                 raise ValueError(f"the module has too few outputs for {len(self.data.classes)} classes")
             if model.loss(outputs, targets).ndim:
@@ -107,7 +103,7 @@ class TorchTask(SupervisedTask):
         self, examples: Examples, rows: Indices, key: int, scored: bool, gradients: list[Tensor] | None
     ) -> tuple[float, float | None]:
         model, total, correct = self._model, 0.0, None
-        with model.seeded(key), user_code.blaming(model.name):
+        with model.seeded(key), blaming(model.name):
             for part in self._chunks(rows):
                 inputs, targets = self._batch(examples, part, model.move_to_device())
                 outputs = model.module(inputs)
@@ -140,9 +136,8 @@ class TorchTask(SupervisedTask):
             inputs = torch.from_numpy(to_dense(examples.features[rows]))
             return placed(inputs).view(-1, *self._shape), placed(torch.from_numpy(examples.labels[rows]))
         inputs, targets = default_collate([examples.features[row] for row in rows.tolist()])
-        return placed(inputs), placed(
-            torch.from_numpy(examples.labels[rows]) if self.data.classes else targets
-        )
+        targets = torch.from_numpy(examples.labels[rows]) if self.data.classes else targets
+        return placed(inputs), placed(targets)
 
     def _settle(self, x: Floats) -> None:
         """Put the module at x in evaluation mode, with statistics that suit x."""
@@ -152,7 +147,7 @@ class TorchTask(SupervisedTask):
             examples, momenta = self._own, [norm.momentum for norm in model.norms]
             rows = examples.rows[permutation(0, examples.rows.size)[:_STATISTICS_ROWS]]
             model.use(model.norms)
-            with model.seeded(0), torch.no_grad(), user_code.blaming(model.name):
+            with model.seeded(0), torch.no_grad(), blaming(model.name):
                 for count, part in enumerate(self._chunks(rows), 1):
                     for norm in model.norms:
                         norm.momentum = 1 / count  # So the running statistics are plain means.

@@ -32,17 +32,13 @@ def _pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)  # The child has none of its threads.
 
 
-def by_blocks(work: Callable[[int, int], Result], rows: int, columns: int, unit: int) -> list[Result]:
-    """work(first, end) for ranges of columns, which are cut at multiples of `unit`."""
+def by_blocks(work: Callable[[tuple[int, int]], Result], rows: int, columns: int, unit: int) -> list[Result]:
+    """work(span) for ranges (first, end) of columns, which are cut at multiples of `unit`."""
     if (blocks := min(rows * columns // _BLOCK_VALUES, columns // unit, _MOST_BLOCKS)) < 2:
-        return [work(0, columns)]
+        return [work((0, columns))]
     blocks = 1 << blocks.bit_length() - 1  # Which most numbers of cores share evenly.
     cuts = [columns // unit * block // blocks * unit for block in range(blocks)]
     spans, threads = list(pairwise([*cuts, columns])), min(blocks, _threads())
     shares = [spans[blocks * place // threads : blocks * (place + 1) // threads] for place in range(threads)]
-
-    def do(share: list[tuple[int, int]]) -> list[Result]:
-        return [work(*span) for span in share]
-
-    others = [_pool().submit(do, share) for share in shares[1:]]  # This thread takes the first share.
-    return [*do(shares[0]), *chain.from_iterable(other.result() for other in others)]
+    others = [_pool().submit(list, map(work, share)) for share in shares[1:]]  # This thread takes the first.
+    return [*map(work, shares[0]), *chain.from_iterable(other.result() for other in others)]

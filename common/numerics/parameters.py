@@ -24,6 +24,4 @@ class ParameterSpec:
     def views(self, x: Floats) -> dict[str, Floats]:
         """The tensors by name, in the memory of `x`."""
         parts = np.split(x, np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1])
-        return {
-            name: part.reshape(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
-        }
+        return {name: part.reshape(self.shapes[name]) for name, part in zip(self.shapes, parts, strict=True)}

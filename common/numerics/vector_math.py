@@ -20,3 +20,11 @@ def subtract_multiple(target: Floats, factor: float, vector: Floats) -> None:
     rounded = target.dtype.type(factor)
     for j in range(target.size):
         target[j] -= rounded * vector[j]
+
+
+@reduction
+def total_magnitude(vector: Floats) -> float:
+    total = 0.0
+    for j in range(vector.size):
+        total += abs(vector[j])
+    return total

@@ -12,8 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from byzwire.common.components import State
-from byzwire.common.components.state import in_place
+from byzwire.common.components import State, in_place
 from byzwire.common.numerics import Array
 from byzwire.common.storage import versions
 from byzwire.common.storage.files import replacing, writing
@@ -74,9 +73,8 @@ class Checkpoint:
                     for row, part in zip(matrix, _parts(file, key), strict=True):
                         row[:] = part
                 else:
-                    setattr(
-                        state, name, self.numbers[key] if key in self.numbers else file.get_tensor(key)[()]
-                    )
+                    value = self.numbers[key] if key in self.numbers else file.get_tensor(key)[()]
+                    setattr(state, name, value)
 
 
 class CheckpointStore:

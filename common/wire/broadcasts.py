@@ -30,11 +30,8 @@ class BroadcastCodec:
         down, message = pb.Down(), broadcast.message
         head = down.broadcast
         head.round, head.phase, head.snapshot = broadcast.round, broadcast.phase, broadcast.snapshot
-        head.encoding, head.overwrite, head.checkpoint = (
-            message.encoding,
-            message.overwrite,
-            broadcast.checkpoint,
-        )
+        head.encoding, head.overwrite = message.encoding, message.overwrite
+        head.checkpoint = broadcast.checkpoint
         return frames.split(down, head, self._downlink.encode(message))
 
     def decode(self, head: pb.Broadcast, data: Buffer) -> Broadcast:

@@ -8,11 +8,10 @@ from google.protobuf.message import DecodeError
 
 from byzwire.common.errors import ProtocolError
 from byzwire.common.numerics import Buffer
+from byzwire.common.wire.grpc_options import CHUNK_BYTES
 from byzwire.proto.byzwire_pb2 import Broadcast, Down, Reply, Up
 
 VERSION = 2
-CHUNK_BYTES = 1 << 20
-HEADER_BYTES = 16 << 10  # Room for the fields around a vector, or for a Hello.
 _CHUNK_FIELD = b"\x1a"
 
 ACK = Up(ack={}).SerializeToString()  # The same field in Down.
@@ -83,9 +82,7 @@ class Assembly(Generic[Head]):
         length = min(CHUNK_BYTES, len(self._data) - self._filled)
         start = _chunk_start(length)
         plain = len(frame) == len(start) + length and frame.startswith(start)
-        chunk = (
-            memoryview(frame)[len(start) :] if plain else parse(Up, frame).chunk
-        )  # The same field in Down.
+        chunk = memoryview(frame)[len(start) :] if plain else parse(Up, frame).chunk  # Or Down's same field.
         if len(chunk) != length:
             raise ProtocolError("a chunk of the wrong length")
         self._data[self._filled : self._filled + length] = chunk

@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 
 from byzwire.common.errors import InputError
-from byzwire.common.wire.frames import CHUNK_BYTES, HEADER_BYTES
 from byzwire.proto.byzwire_pb2 import DESCRIPTOR
 
 _METHOD = DESCRIPTOR.services_by_name["Training"].methods_by_name["Exchange"]
 SERVICE = _METHOD.containing_service.full_name
 METHOD = _METHOD.name
+CHUNK_BYTES = 1 << 20
+HEADER_BYTES = 16 << 10  # Room for the fields around a vector, or for a Hello.
 WORKER_KEY = "byzwire-worker"
 TOKEN_KEY = "authorization"
 SPARE_CONNECTIONS = 48  # gRPC keeps a read buffer for each, which grows with what it is sent.

@@ -10,8 +10,8 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
-from byzwire.common.wire.frames import ACK, CHUNK_BYTES
-from byzwire.common.wire.grpc_options import Timing
+from byzwire.common.wire.frames import ACK
+from byzwire.common.wire.grpc_options import CHUNK_BYTES, Timing
 
 _THINNEST_LINK = 20_000  # Bytes a second.
 _CHUNKS_TO_JUDGE_BY = 24

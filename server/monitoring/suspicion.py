@@ -46,8 +46,7 @@ class Suspicion:
         # Neither spread is taken to be less than that of rows with independent noise in each column.
         noise = 1 / math.sqrt(columns.size)
         chance = noise * np.median(distances) * math.sqrt(np.square(direction).sum())
-        now = np.minimum(
-            np.hypot(_deviations(np.log(distances), max(noise, 0.1)), _deviations(along, chance)), _MOST
-        )
+        apart = _deviations(np.log(distances), max(noise, 0.1))
+        now = np.minimum(np.hypot(apart, _deviations(along, chance)), _MOST)
         self._updates[workers] = np.minimum(self._updates[workers] + 1, _MEMORY)
         self.scores[workers] += (now - self.scores[workers]) / self._updates[workers]

@@ -1,6 +1,7 @@
 """Who may open a stream: the holder of an id's token, for as long as the server has that token."""
 
 import hmac
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,9 +19,7 @@ class Authenticator:
         """The id that a call's metadata proves, if any."""
         headers = {key: value for key, value in metadata}  # noqa: C416
         claimed = headers.get(WORKER_KEY, "")
-        if not (
-            claimed.isascii() and claimed.isdigit() and len(claimed) < 9 and int(claimed) < self._workers
-        ):
+        if not re.fullmatch("[0-9]{1,8}", claimed) or int(claimed) >= self._workers:
             return None
         worker = int(claimed)
         if self._token is None:
@@ -30,9 +29,7 @@ class Authenticator:
         return worker if expected and hmac.compare_digest(offered, expected) else None
 
     def revoked(self) -> list[int]:
-        return [
-            worker for worker in range(self._workers) if self._token and not _credential(self._token, worker)
-        ]
+        return [w for w in range(self._workers) if self._token and not _credential(self._token, w)]
 
 
 def _credential(token: Callable[[int], str], worker: int) -> bytes | None:

@@ -9,8 +9,8 @@ from byzwire.common.config.plan import Plan
 from byzwire.common.errors import InputError
 from byzwire.common.memory import machine_memory, process_memory
 from byzwire.common.storage.results import Summary
-from byzwire.common.wire import grpc_options, health
-from byzwire.common.wire.grpc_options import Timing
+from byzwire.common.wire import health
+from byzwire.common.wire.grpc_options import METHOD, SERVICE, Timing, server_options
 from byzwire.server.coordinator import Coordinator
 from byzwire.server.policy import Policy, Waiter
 from byzwire.server.transport.authentication import Authenticator
@@ -33,9 +33,7 @@ class Listener:
     ) -> None:
         self.waiter = Waiter()
         self._authenticator, self._timing = authenticator, timing or Timing()
-        options = grpc_options.server_options(
-            self._timing, plan.context.uplink.longest, plan.settings.workers
-        )
+        options = server_options(self._timing, plan.context.uplink.longest, plan.settings.workers)
         self._grpc = grpc.aio.server(options=options)
         try:
             if credentials:
@@ -52,10 +50,8 @@ class Listener:
         spare = int(min(machine_memory(), process_memory()[0]) - coordinator.plan.server_bytes)
         coordinator.rounds.allocate = Staging(max(0, spare // 4), coordinator.folder.path).allocate
         service = Service(coordinator, self._authenticator, self.port, self._timing, self.waiter.changed)
-        methods: dict[str, Any] = {
-            grpc_options.METHOD: grpc.stream_stream_rpc_method_handler(service.exchange)
-        }
-        exchange = grpc.method_handlers_generic_handler(grpc_options.SERVICE, methods)
+        call: Any = grpc.stream_stream_rpc_method_handler(service.exchange)
+        exchange = grpc.method_handlers_generic_handler(SERVICE, {METHOD: call})
         self._grpc.add_generic_rpc_handlers([exchange, health.handler(lambda: not coordinator.status)])
         await self._grpc.start()
         patrol = asyncio.create_task(_patrol(service))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import grpc
 
-from byzwire.common.components import user_code
+from byzwire.common.components import blaming
 from byzwire.common.errors import ProtocolError, RunError
 from byzwire.common.wire.frames import GOODBYE, WORKING
 from byzwire.common.wire.grpc_options import Timing
@@ -149,9 +149,8 @@ class Service:
             self._dismiss(worker, stream, _stop(Down.FromString(self._farewell).stop.reason))
             return False
         if stale := self.joined.get(worker):
-            self._dismiss(
-                worker, stale, _stop(Stop.REPLACED, f"another process has connected as worker {worker}")
-            )
+            why = f"another process has connected as worker {worker}"
+            self._dismiss(worker, stale, _stop(Stop.REPLACED, why))
         self.joined[worker] = stream
         stream.heard_at = -math.inf  # A Hello is no progress.
         self._rounds.join(worker, hello, stream)
@@ -182,7 +181,7 @@ class Service:
         member, awaited = self._rounds.members[worker], worker in self._rounds.awaited
         accepted, arrived = member.accepted, self._meters.lap("waiting")
         try:
-            with user_code.blaming():
+            with blaming():
                 self._rounds.receive(worker, frame)
         except RunError as error:
             self._coordinator.fail(error)

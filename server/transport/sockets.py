@@ -37,17 +37,14 @@ class Tap:
     def peer_on(self, port: int) -> Endpoint | None:
         """The other end, if this is a live connection to local `port`."""
         with suppress(OSError):
-            if (
-                self._socket.family in (socket.AF_INET, socket.AF_INET6)
-                and self._socket.getsockname()[1] == port
-            ):
+            is_internet = self._socket.family in (socket.AF_INET, socket.AF_INET6)
+            if is_internet and self._socket.getsockname()[1] == port:
                 return _endpoint(*self._socket.getpeername()[:2])
         return None
 
     def read(self) -> Flow:
-        acked, received = _COUNTERS.unpack(
-            self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _COUNTERS.size)
-        )
+        info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _COUNTERS.size)
+        acked, received = _COUNTERS.unpack(info)
         return Flow(up=received, down=acked)
 
     def cut(self) -> None:

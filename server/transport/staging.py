@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from byzwire.common.storage.files import writing
-from byzwire.common.wire.frames import CHUNK_BYTES
+from byzwire.common.wire.grpc_options import CHUNK_BYTES
 
 
 class Staging:

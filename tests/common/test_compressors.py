@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from byzwire.common.compression import COMPRESSORS, rice
 from byzwire.common.compression.top_k import largest
 from byzwire.common.errors import ProtocolError
-from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.numerics import Purpose, Streams
 from support import twins
 
 DTYPES = st.sampled_from([np.float32, np.float64])

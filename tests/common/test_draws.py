@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from byzwire.common.numerics import draws
-from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.numerics import Purpose, Streams, draws
 from support import twins
 
 pytestmark = pytest.mark.lowest

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, strategies as st
 
 from byzwire.common.compression import COMPRESSORS, bits
-from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.numerics import Purpose, Streams
 
 KEYS = [Streams(b"test").key(Purpose.UPLINK, 0, n) for n in range(4000)]
 UNBIASED = [

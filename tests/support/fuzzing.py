@@ -145,7 +145,7 @@ def with_hypothesis(target, count):
 def with_atheris(target, count):
     import atheris
 
-    from byzwire.common.compression import codec, rand_k, top_k
+    from byzwire.common.compression import codec, plain, top_k
     from byzwire.server import rounds
 
     for kind in (
@@ -154,7 +154,7 @@ def with_atheris(target, count):
         codec.Codec,
         message.Message,
         top_k.TopK,
-        rand_k.RandK,
+        plain.RandK,
         Target,
     ):
         for method in vars(kind).values():

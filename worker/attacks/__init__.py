@@ -2,9 +2,8 @@
 
 from byzwire.common.components import Registry
 from byzwire.worker.attacks.base import BaseAttack
+from byzwire.worker.attacks.blind import BitFlip, Gaussian, LabelFlip
 from byzwire.worker.attacks.custom import Attack, FunctionAttack
-from byzwire.worker.attacks.flips import BitFlip, LabelFlip
-from byzwire.worker.attacks.noise import Gaussian
 from byzwire.worker.attacks.omniscient import Alie, Ipm, Mimic, MinMax, MinSum
 from byzwire.worker.attacks.protocol import Flood, Huge, Malformed, NotANumber, Replay, Stall
 

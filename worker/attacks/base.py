@@ -12,8 +12,7 @@ from byzwire.common.config.plan import Plan
 from byzwire.common.config.schema import Settings
 from byzwire.common.methods.algorithms import WorkerAlgorithm
 from byzwire.common.models.base import Loss
-from byzwire.common.numerics import Buffer, Floats
-from byzwire.common.numerics.draws import Purpose, Streams
+from byzwire.common.numerics import Buffer, Floats, Purpose, Streams
 from byzwire.common.wire.broadcasts import Broadcast
 from byzwire.common.wire.frames import split
 from byzwire.proto.byzwire_pb2 import Up
@@ -44,10 +43,8 @@ class Turn:
 
     def try_chain(self, rows: Floats) -> Floats:
         """What the server's chain makes of these rows, but for its state and its secret draws."""
-        chain, guess = (
-            Chain(self.plan.settings.defense.chain),
-            Streams(b"the server's own buckets are secret"),
-        )
+        chain = Chain(self.plan.settings.defense.chain)
+        guess = Streams(b"the server's own buckets are secret")
         return chain(rows, np.arange(len(rows)), self.plan.tolerate, guess, self.broadcast.round)
 
     @property

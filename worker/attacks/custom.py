@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from byzwire.common.components import user_code
-from byzwire.common.components.registry import UserFunction
-from byzwire.common.components.user_code import as_vector
+from byzwire.common.components import UserFunction, as_vector, blaming
 from byzwire.common.compression.message import Message
 from byzwire.common.config.plan import Plan
 from byzwire.common.data.features import Features
 from byzwire.common.errors import InputError, RunError
 from byzwire.common.models.base import Loss
-from byzwire.common.numerics import Array, Floats
-from byzwire.common.numerics.draws import Purpose, generator
+from byzwire.common.numerics import Array, Floats, Purpose, generator
 from byzwire.worker.attacks.base import BaseAttack, Turn
 from byzwire.worker.attacks.omniscient import require_view
 
@@ -66,14 +63,14 @@ class Attack(BaseAttack):
     def loss(self, loss: Loss, plan: Plan) -> Loss:
         if type(self).poison is Attack.poison:
             return loss
-        with user_code.blaming(self.name, InputError):
+        with blaming(self.name, InputError):
             return loss.on_changed_data(partial(self.poison, rng=generator(plan.streams.key(Purpose.ATTACK))))
 
     def message(self, turn: Turn) -> Message:
         worker, broadcast = turn.worker, turn.broadcast
         honest, own = worker.draft(broadcast), np.empty_like(worker.state.g)
         honest.apply(own, worker.parts.uplink.base(worker.state, broadcast))
-        with user_code.blaming(self.name):
+        with blaming(self.name):
             goal = self.goal(AttackContext(turn, own))
             row = None if goal is None else as_vector(goal, own.size, own.dtype)
         return worker.mirror(honest, broadcast) if row is None else turn.steer(row)
@@ -93,7 +90,7 @@ class FunctionAttack(UserFunction, Attack):
     def message(self, turn: Turn) -> Message:
         def shared_goal() -> Floats:
             honest = np.array(turn.view.rows)
-            with user_code.blaming(self.name):
+            with blaming(self.name):
                 return as_vector(self.call(honest, _shared_generator(turn)), honest.shape[1], honest.dtype)
 
         if self.takes_context:

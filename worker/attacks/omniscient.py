@@ -11,8 +11,7 @@ from byzwire.common.aggregation.rows import Rows
 from byzwire.common.components import AnyCase, setting
 from byzwire.common.compression.message import Message
 from byzwire.common.errors import InputError
-from byzwire.common.numerics import Floats, reduction
-from byzwire.common.numerics.vector_math import squared_norm
+from byzwire.common.numerics import Floats, reduction, squared_norm
 from byzwire.worker.attacks.base import BaseAttack, Turn
 
 Strength = Annotated[float | Literal["optimal"], AnyCase]

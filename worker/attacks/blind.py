@@ -1,8 +1,10 @@
-"""Attacks that run the honest protocol on the attacker's own, and get one thing backwards."""
+"""Attacks that need no knowledge of the honest workers."""
 
+from byzwire.common.components import setting
 from byzwire.common.compression.message import Message
 from byzwire.common.config.plan import Plan
 from byzwire.common.models.base import Loss
+from byzwire.common.numerics import normal
 from byzwire.worker.attacks.base import BaseAttack, Turn
 
 
@@ -19,3 +21,12 @@ class LabelFlip(BaseAttack):
 
     def loss(self, loss: Loss, plan: Plan) -> Loss:
         return loss.flipped()
+
+
+class Gaussian(BaseAttack):
+    name: str = "gaussian"
+    mean: float = setting(0.0, "The noise's mean.")
+    scale: float = setting(1.0, "Its deviation.", ge=0)
+
+    def message(self, turn: Turn) -> Message:
+        return turn.steer(self.mean + self.scale * normal(turn.key, turn.worker.state.g.size))

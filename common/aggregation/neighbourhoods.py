@@ -1,12 +1,10 @@
-"""Minimum-diameter averaging (El Mhamdi et al. 2018): the mean of the n - f rows of least diameter.
-
-One end of the longest remaining edge must go, so the search tries 2^f subsets instead of C(n, f).
-"""
+"""The rules that take the mean of n - f rows which lie close together."""
 
 import numpy as np
 
 from byzwire.common.aggregation.base import AggregationContext, BaseRule
 from byzwire.common.aggregation.rows import Rows
+from byzwire.common.components import setting
 from byzwire.common.numerics import Array, Floats, Indices, kernel
 
 MAX_FAULTY = 20
@@ -45,12 +43,12 @@ def _search(ends: Indices, lengths: Floats, faulty: int, best: Array) -> None:
 
 
 class MinimumDiameter(BaseRule):
+    """MDA (El Mhamdi et al. 2018). One end of the longest edge must go, so it tries only 2^f subsets."""
+
     name: str = "mda"
 
     def objection(self, count: int, faulty: int) -> str | None:
-        return (
-            f"it searches 2^f subsets, so tolerate is at most {MAX_FAULTY}" if faulty > MAX_FAULTY else None
-        )
+        return f"it tries 2^f subsets, so tolerate is at most {MAX_FAULTY}" if faulty > MAX_FAULTY else None
 
     def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         kept = np.ones(rows.count, bool)
@@ -60,3 +58,23 @@ class MinimumDiameter(BaseRule):
             order = (-lengths).argsort(kind="stable")
             _search(np.ascontiguousarray(ends[:, order]), lengths[order], faulty, kept)
         return rows.mean_of(np.flatnonzero(kept))
+
+
+class Monna(BaseRule):
+    """MoNNA (Farhadkhani et al. 2023): the mean of the n - f rows nearest to a trusted worker's.
+
+    In a round that lacks the trusted row, the median of the rows stands in for it.
+    """
+
+    NEEDS_IDS = True
+
+    name: str = "monna"
+    trusted: int = setting(0, "The id of a worker that is known to be honest.", ge=0)
+
+    def objection(self, count: int, faulty: int) -> str | None:
+        return f"trusted = {self.trusted} is not among the {count} ids" if self.trusted >= count else None
+
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
+        place = np.flatnonzero(context.ids == self.trusted)
+        lengths = rows.lengths(rows.row(int(place[0])) if place.size else rows.median())
+        return rows.mean_of(lengths.argsort(kind="stable")[: rows.count - faulty])

@@ -1,10 +1,32 @@
-"""Nearest-neighbour mixing (Allouah et al. 2023): each row becomes the mean of its n - f nearest."""
+"""The stages that replace rows by means of rows."""
 
 import numpy as np
 
 from byzwire.common.aggregation.base import AggregationContext, BaseStage
 from byzwire.common.aggregation.rows import Rows
-from byzwire.common.numerics import Floats, Indices, kernel
+from byzwire.common.components import setting
+from byzwire.common.numerics import Floats, Indices, kernel, permutation
+
+
+class Bucketing(BaseStage):
+    """Bucketing (Karimireddy, He, Jaggi 2022): shuffle, then average in groups."""
+
+    KEEPS_IDS = False
+
+    name: str = "bucketing"
+    size: int = setting(2, "The rows in a group.", ge=1, le=1 << 20)
+
+    def least_rows(self, faulty: int) -> int:
+        return 1
+
+    def rows_made_from(self, count: int) -> int:
+        return -(-count // self.size)
+
+    def rows_needed_for(self, count: int) -> int:
+        return (count - 1) * self.size + 1
+
+    def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
+        return rows.means(permutation(context.key, rows.count), self.size)
 
 
 @kernel
@@ -22,6 +44,8 @@ def _within(distances: Floats, limits: Floats, out: Indices) -> None:
 
 
 class NearestNeighbourMixing(BaseStage):
+    """Nearest-neighbour mixing (Allouah et al. 2023): each row becomes the mean of its n - f nearest."""
+
     name: str = "nnm"
 
     def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:

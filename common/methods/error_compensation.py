@@ -1,10 +1,13 @@
-"""DoubleSqueeze (Tang, Lian, Yu, Zhang and Liu 2019): error feedback on the workers and on the server."""
+"""The methods that remember what a compressor has lost, and add it to the next message."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from byzwire.common.components import setting
-from byzwire.common.components.state import copy_of
-from byzwire.common.methods.algorithms import ServerAlgorithm
+from byzwire.common.components import copy_of, derived, setting
+from byzwire.common.compression.message import Message
+from byzwire.common.methods.algorithms import ServerAlgorithm, WorkerAlgorithm
 from byzwire.common.methods.base import AnyCompressor, Stochastic
 from byzwire.common.methods.estimators import Minibatch
 from byzwire.common.methods.feedback import ErrorFeedback
@@ -13,7 +16,39 @@ from byzwire.common.numerics import Floats
 from byzwire.common.wire.broadcasts import Broadcast
 
 
+class EcqSgd(Stochastic):
+    """ECQ-SGD (Wu, Huang, Huang and Zhang 2018). It is stable if alpha^2 omega + (beta - alpha)^2 < 1."""
+
+    name: str = "ecq-sgd"
+    uplink: AnyCompressor = setting("qsgd")
+    alpha: float = derived("The share of the error that is sent again; beta/(1 + omega).", ge=0)
+    beta: float = setting(0.9, "The share of the error that is kept for the next round.", ge=0, le=1)
+
+    def parts(self) -> Parts:
+        return Parts(Minibatch(self.batch), FadingError(self.alpha, self.beta))
+
+    def resolve(self, dim: int, rows: int) -> Self:
+        method = super().resolve(dim, rows)
+        return method.filled(alpha=self.beta / (1 + method.omega(dim)))
+
+
+@dataclass
+class FadingError(ErrorFeedback):
+    needs_unbiased = True
+
+    alpha: float
+    beta: float
+
+    def send(self, worker: WorkerAlgorithm) -> Message:
+        sample, state = worker.estimate(), worker.state
+        message = worker.compress(sample + self.alpha * state.error)
+        state.error = message.taken_from(self.beta * state.error + sample)
+        return message
+
+
 class DoubleSqueeze(Stochastic):
+    """DoubleSqueeze (Tang, Lian, Yu, Zhang and Liu 2019): error feedback on the workers and on the server."""
+
     name: str = "double-squeeze"
     uplink: AnyCompressor = setting("sign")
     downlink: AnyCompressor = setting("sign")
