@@ -96,7 +96,7 @@ class Coordinator:
 
     async def run(self, driver: Driver) -> None:
         """The one loop of every run. Call `report` afterwards."""
-        with blaming():
+        with blaming(self.plan.method.reference):
             self._review(evaluate=True)
             await driver.gather()
             while not self.status and not driver.interrupted:

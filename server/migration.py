@@ -20,10 +20,12 @@ def load_current(checkpoint: Checkpoint, states: States) -> dict[str, Any]:
                 "strikes": min(member["resync"]["strikes"], MOST_STRIKES),
                 "until": min(member["resync"]["until"], checkpoint.round + LONGEST_BACKOFF),
             }
-    if checkpoint.format < 3:  # A method that broadcast the aggregate kept it under a name of its own.
+    if checkpoint.format < 3:  # Each method had its own name for the aggregate, and one state for all else.
         facts["rounds"]["members"] = facts["rounds"].pop("seats")
         for name in vars(states[""]).keys() & {"g", "slopes"}:
             states[""].aggregate = vars(states[""]).pop(name)
+        for name in vars(states[""]).keys() & {"w", "v"}:
+            setattr(states["downlink."], name, vars(states[""]).pop(name))
     return facts
 
 

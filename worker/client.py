@@ -190,7 +190,7 @@ class Client:
 
     def _handle(self, event: Broadcast | Down) -> Iterable[bytes]:
         start = time.monotonic()
-        with blaming():
+        with blaming(self.participant.plan.method.reference):
             reply = self.participant.handle(event)
         self.compute_seconds += time.monotonic() - start
         return reply

@@ -30,8 +30,8 @@ class Participant:
         self._checkpoints: dict[int, Checkpoint] = {}
         self._answer_from = self._next_round = 0
         self._has_answered = False
-        built_in = all(part.is_built_in for part in (plan.method, plan.method.uplink, plan.method.downlink))
-        self._runs_user_code = bool(plan.settings.model.code) or not built_in
+        parts = plan.method, plan.method.uplink, plan.method.downlink
+        self._runs_user_code = bool(plan.settings.model.code) or any(part.reference for part in parts)
 
     def hello(self, session: int = 0, received: int = 0) -> bytes:
         """The first frame of a new connection, which offers to go on with `session`, if it had one."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import tomli_w
 
 from byzwire.common.components import locate, user_code
+from byzwire.common.components.user_modules import sources
 from byzwire.common.config.reading import relocated
 from byzwire.common.data import formats
 from byzwire.common.data.builtin import PREFIX
@@ -93,7 +94,7 @@ def _place(path: str, copies: dict[Path, Path], folders: dict[Path, int], *, pri
 def _needed_for(path: str) -> list[Path]:
     """A data file with its labels, or a file of code with those that it imports from beside it."""
     code = user_code.split(path)
-    return list(user_code.sources(code[0])) if code else [Path(path), *formats.companions(Path(path))]
+    return list(sources(code[0])) if code else [Path(path), *formats.companions(Path(path))]
 
 
 def _write(out: Path, texts: Mapping[Path, str], copies: Mapping[Path, Path], folders: list[Path]) -> None:

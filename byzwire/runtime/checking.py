@@ -8,7 +8,7 @@ import numpy as np
 
 from byzwire.common.config.reading import Description
 from byzwire.common.config.stored import read_settings
-from byzwire.common.errors import RunError
+from byzwire.common.errors import InputError, RunError
 from byzwire.runtime.api import Result, quiet, run
 from byzwire.runtime.job import Job
 from byzwire.runtime.settings import load
@@ -55,6 +55,8 @@ def check(experiment: Description, overrides: Iterable[str] = ()) -> list[str]:
     table = load(experiment, overrides).as_table(given_only=True) | changes
     if "data" not in table and "model" not in table:
         table["data"] = {"train": "builtin:digits"}
+    if load(table).private:
+        raise InputError("data.train: a check runs all the workers here, so name some rows for it")
     with TemporaryDirectory(prefix="byzwire-") as scratch, quiet():
         whole = run(table, Path(scratch, "whole"), simulate=True)
 

@@ -26,8 +26,6 @@ from byzwire.worker.client import Client, Route, take_part
 
 _PROCESS_BYTES = 25 * 10**6  # What a forked worker does not share with the launcher, apart from its vectors.
 
-log = logging.getLogger(__name__)
-
 
 def run_locally(job: Job) -> Summary:
     """This process must never have used gRPC or other threads."""
@@ -47,21 +45,32 @@ def run_locally(job: Job) -> Summary:
             address = f"127.0.0.1:{int.from_bytes(os.read(port_pipe[0], 2))}"
             clients = [Client(one, Route(address, tokens[one.worker])) for one in workers]
             asyncio.run(take_part(clients, [signal.SIGTERM]))
-        except (InputError, RunError) as error:
-            log.error("%s", error)
+        except Exception as error:
+            os.write(fault_pipe[1], f"worker {ids[0]}: {error}"[:1000].encode() + b"\n")
+            if not isinstance(error, InputError | RunError):
+                raise
+
+    def fail(listener: Listener, coordinator: Coordinator) -> None:
+        """A worker's error is the run's, or an attack that crashed would pass for one that was beaten."""
+        fault = os.read(fault_pipe[0], 1 << 16).partition(b"\n")[0].decode()
+        if not coordinator.status:
+            coordinator.end("failed", fault)
+            listener.waiter.interrupt()
 
     async def main() -> Summary:
         listener = Listener(plan, "127.0.0.1:0", Authenticator(len(tokens), tokens.__getitem__))
         os.write(port_pipe[1], listener.port.to_bytes(2) * len(groups))
         with job.watch() as watcher:
             coordinator = Coordinator(plan, model, plan.streams, folder, job.started, watcher)
+            asyncio.get_running_loop().add_reader(fault_pipe[0], fail, listener, coordinator)
             return await conduct(listener, coordinator)
 
     with job.folder(experiment) as folder, ExitStack() as cleanup:
         warm_up_model(experiment)
         warm_up_server(plan)
         allow_many_files()
-        for descriptor in (port_pipe := os.pipe()):
+        port_pipe, fault_pipe = os.pipe(), os.pipe()
+        for descriptor in (*port_pipe, *fault_pipe):
             cleanup.callback(os.close, descriptor)
         cleanup.callback(kill_children)
         for ids in groups:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from byzwire.common.numerics import Floats
-from byzwire.sweeps.trials import Facets, Trial, grouped
+from byzwire.sweeps.labels import grouped
+from byzwire.sweeps.trials import Facets, Trial
 
 METRICS = {
     "loss": "loss",

@@ -15,7 +15,8 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullForm
 
 from byzwire.common.memory import size_text
 from byzwire.sweeps.comparison import METRICS, Comparison
-from byzwire.sweeps.trials import Facets, grouped
+from byzwire.sweeps.labels import grouped
+from byzwire.sweeps.trials import Facets
 
 AXES = {
     "round": "rounds",

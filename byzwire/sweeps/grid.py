@@ -13,10 +13,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from byzwire.common.components import AnyCase, Section, setting, user_code
-from byzwire.common.config.reading import assign, key_parts, overridden, parse_section, plain, relocated
+from byzwire.common.components.user_modules import sources
+from byzwire.common.config.reading import (
+    assign,
+    key_parts,
+    overridden,
+    parse_section,
+    plain,
+    relocated,
+    with_texts,
+)
 from byzwire.common.errors import InputError
 from byzwire.runtime.settings import validated
-from byzwire.sweeps.trials import brief
+from byzwire.sweeps.labels import brief
 
 MAX_CELLS = 100_000
 
@@ -80,7 +89,9 @@ def _cell(base: dict[str, Any], values: dict[str, Any], folder: Path, digest: An
         table, identity = settings.as_table(given_only=True), relocated(settings, digest)
     except InputError as error:
         refusal, identity = str(error), table
-    words = re.findall(r"[a-z0-9.]+", " ".join(map(brief, values.values())).lower())
+    words = re.findall(
+        r"[a-z0-9.]+", " ".join(map(brief, with_texts(values, user_code.short).values())).lower()
+    )
     code = sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:10]
     return Cell(f"{'-'.join(words)[:60].strip('-.')}-{code}".lstrip("-"), values, table, refusal)
 
@@ -88,7 +99,7 @@ def _cell(base: dict[str, Any], values: dict[str, Any], folder: Path, digest: An
 def _digest(path: str) -> str:
     if code := user_code.split(path):
         with suppress(InputError):
-            digests = (sha256(source).hexdigest() for source in user_code.sources(code[0]).values())
+            digests = (sha256(source).hexdigest() for source in sources(code[0]).values())
             return "".join(digests) + code[1]
     with suppress(OSError), Path(path).open("rb") as content:
         return file_digest(content, "sha256").hexdigest()

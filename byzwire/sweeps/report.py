@@ -18,7 +18,8 @@ from byzwire.common.storage.files import replacing, writing
 from byzwire.common.storage.spreadsheets import write_table
 from byzwire.sweeps import figures, trials
 from byzwire.sweeps.comparison import METRICS, Comparison
-from byzwire.sweeps.trials import Trial, grouped
+from byzwire.sweeps.labels import grouped
+from byzwire.sweeps.trials import Trial
 
 PAGE, TABLE, FIGURES = "report.html", "report.csv", "report-figures"
 

@@ -18,7 +18,8 @@ from byzwire.common.storage.results import SUMMARY
 from byzwire.common.storage.spreadsheets import write_table
 from byzwire.sweeps import executors, trials
 from byzwire.sweeps.grid import Cell, Options, cells_of
-from byzwire.sweeps.trials import CELLS, INDEX, Trial, brief
+from byzwire.sweeps.labels import brief, without_folders
+from byzwire.sweeps.trials import CELLS, INDEX, Trial
 
 RESULTS = "results.csv"
 _FIGURES = ("rounds", "loss", "grad_norm_sq", "train_accuracy", "test_accuracy", "gradient_evaluations")
@@ -63,7 +64,7 @@ def run_sweep(
             shutil.rmtree(scratch, ignore_errors=True)
         _write_index(out, cells, options, network, faults)
         found = trials.read([out])
-        write_table(out / RESULTS, (_row(cell, trial) for cell, trial in zip(cells, found, strict=True)))
+        write_table(out / RESULTS, map(_row, without_folders([cell.values for cell in cells]), found))
     if not any(trial.history for trial in found):
         first = found[0].summary
         raise (InputError if first["status"] == "refused" else RunError)(first["reason"])
@@ -130,16 +131,16 @@ def _write_index(
         draft.write_text(json.dumps(index, default=str) + "\n", "utf-8")
 
 
-def _row(cell: Cell, trial: Trial) -> dict[str, Any]:
+def _row(values: dict[str, Any], trial: Trial) -> dict[str, Any]:
     """No times, so that equal sweeps give equal tables."""
     summary, sent = trial.summary, trial.summary.get("bytes", {}).get("message", {})
     return {
-        **{key: brief(value) for key, value in cell.values.items()},
+        **{key: brief(value) for key, value in values.items()},
         "status": summary["status"],
         "step": trial.step,
         "best_step": trial.chosen and trial.finished,
         **{name: summary.get(name) for name in _FIGURES},
         **{f"message_bytes_{way}": sent.get(way) for way in ("up", "down")},
         "reason": summary["reason"],
-        "folder": f"{CELLS}/{cell.name}" if trial.history else None,
+        "folder": f"{CELLS}/{trial.name}" if trial.history else None,
     }

@@ -5,26 +5,23 @@ Only text is read, so no code that an experiment names is run.
 
 import json
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from byzwire.common.components import user_code
 from byzwire.common.config.stored import read_settings
 from byzwire.common.errors import InputError
 from byzwire.common.storage import versions
 from byzwire.common.storage.results import SUMMARY, read_history
+from byzwire.sweeps.labels import brief, grouped, without_folders
 
 INDEX = "sweep.json"
 CELLS = "runs"
 
 _NOT_A_SETTING = ("seed", "eval_every", "checkpoint_every", "method", "attackers", "defense")
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Facets(NamedTuple):
@@ -60,13 +57,6 @@ class Trial:
         """The mean over the last tenth of the evaluations, which is steadier than the last alone."""
         values = [row[metric] for row in self.history[-max(1, len(self.history) // 10) :]]
         return fmean(values) if values and None not in values else None
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def tally(trials: Iterable[Trial]) -> str:
@@ -130,12 +120,14 @@ def _titles(blocks: list[tuple[str, dict[str, Any]]]) -> list[str]:
 
 def _label(trials: list[Trial]) -> None:
     settings, defenses, attacks, methods = [], [], [], []
-    for trial in trials:
-        table, method, defense = trial.table, _block(trial.table, "method"), _block(trial.table, "defense")
+    for trial, (table, chain) in zip(
+        trials, without_folders([[t.table, t.chain] for t in trials]), strict=True
+    ):
+        method, defense = _block(table, "method"), _block(table, "defense")
         rest = {key: value for key, value in table.items() if key not in (*_NOT_A_SETTING, "data", "model")}
         data, model = _block(table, "data"), _block(table, "model")
         settings.append((brief(data.pop("train", model.get("kind", "private data"))), rest | data | model))
-        defenses.append((brief(defense.pop("chain", trial.chain or "default")), defense))
+        defenses.append((brief(defense.pop("chain", chain or "default")), defense))
         groups = table.get("attackers", [])
         groups = [_block({"": group}, "") for group in (groups if isinstance(groups, list) else [groups])]
         active = [group for group in groups if group.get("count", 1)]
@@ -168,18 +160,3 @@ def _choose_steps(trials: list[Trial]) -> None:
         best = min(steps.values(), key=lambda seeds: [*map(fmean, zip(*map(_cost, seeds), strict=True))])
         for trial in group:
             trial.chosen = any(trial is other for other in best)
-
-
-def brief(value: Any) -> str:
-    """A setting in a few words, as in `top-k k=6`."""
-    if isinstance(value, Mapping):
-        ordered = sorted(value.items(), key=lambda item: item[0] not in ("name", "kind"))
-        return " ".join(
-            brief(item) if key in ("name", "kind", "attack") else f"{key}={brief(item)}"
-            for key, item in ordered
-        )
-    if isinstance(value, list):
-        return ", ".join(map(brief, value)) or "none"
-    if isinstance(value, str):
-        return user_code.short(value)
-    return f"{value:.10g}" if isinstance(value, float) else json.dumps(value, default=str)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from byzwire.common.errors import InputError
 from byzwire.common.numerics import Floats, Indices, Purpose, Streams, generator
 
 
-@dataclass(slots=True)
+@dataclass
 class AggregationContext:
     """What a stage or a rule may know beside its rows."""
 
@@ -28,6 +29,7 @@ class AggregationContext:
         """That of a random stream which the workers cannot predict."""
         return self._secret.key(Purpose.AGGREGATION, self._place, self.round)
 
+    @cached_property
     def rng(self) -> np.random.Generator:
         return generator(self.key)
 

@@ -20,7 +20,7 @@ class Chain:
         if self._rule.NEEDS_IDS and (mixer := next((s for s in self._stages if not s.KEEPS_IDS), None)):
             raise InputError(f"{self._rule.title} must know whose row is whose; remove {mixer.title}")
         self.robust = self._rule.ROBUST
-        self.built_in = all(part.is_built_in for part in parts)
+        self.built_in = not any(part.reference for part in parts)
         self.states = [State() for _ in parts]
         self.title = " then ".join(part.title for part in parts)
 

@@ -14,13 +14,21 @@ class Component(Section):
 
     TAG: ClassVar[str] = "name"
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        if not cls.__module__.startswith("byzwire."):  # So that a fault shows at its line in a user's file.
+            cls.model_rebuild(force=True, raise_errors=False)
+            if upper := [key for key in cls.model_fields if key != key.lower()]:
+                raise TypeError(f"write the setting {upper[0]} in lower case, as all keys are read")
+
     @property
     def title(self) -> str:
         return user_code.short(getattr(self, self.TAG))
 
     @property
-    def is_built_in(self) -> bool:
-        return not user_code.split(getattr(self, self.TAG))
+    def reference(self) -> str:
+        """`file.py:Name` for a user's own, and empty for a built-in."""
+        return str(getattr(self, self.TAG)) if user_code.split(self.title) else ""
 
 
 class UserFunction(Component):
@@ -36,6 +44,9 @@ class UserFunction(Component):
     def _can_be_called(self) -> Self:
         if self.ARGUMENTS and isinstance(self._function, type):
             raise ValueError(f"{self.title} is a class, so derive it from byzwire.Rule, Stage or Attack")
+        for key in type(self).model_fields.keys() - {"name"}:
+            if user_code.takes(self._function, key):
+                raise ValueError(f"every method has the key `{key}`, so {self.title} cannot take it too")
         user_code.require_signature(self.name, self._function, self.ARGUMENTS, self._keywords(None))
         return self
 
@@ -100,5 +111,7 @@ class Registry(Generic[Kind]):
         if missing := sorted(found.__abstractmethods__):
             raise ValueError(f"{title} must define {' and '.join(missing)}")
         if found.__init__ is not Component.__init__:
-            raise ValueError(f"{title} needs no __init__; declare each setting as in `rate: float = 0.1`")
+            raise ValueError(
+                f"{title} needs no __init__ or @dataclass; declare each setting as in `rate: float = 0.1`"
+            )
         return cast(type[Kind], found)

@@ -11,7 +11,8 @@ from byzwire.common.numerics import Array
 class State:
     """Arrays and numbers, as attributes. Whatever is put here is saved in checkpoints and comes back.
 
-    The arrays that it is made with keep their memory: assigning to one of them fills it.
+    The arrays that it is made with keep their memory: assigning to one of them fills it. No two attributes
+    share memory, so `state.before = state.x` keeps a copy.
     """
 
     __slots__ = ("__dict__", "_in_place")
@@ -23,13 +24,14 @@ class State:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._in_place:
             self._in_place[name][...] = value
-        elif isinstance(value, int | float) or (
-            isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
-        ):
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            others = (other for key, other in vars(self).items() if key != name)
+            vars(self)[name] = value.copy() if any(np.may_share_memory(value, a) for a in others) else value
+        elif isinstance(value, int | float | np.number | np.bool_):
             vars(self)[name] = value
         else:
             raise TypeError(
-                f"state.{name} must be a number or a NumPy array of numbers, not {type(value).__name__}"
+                f"state.{name} must be a number or a NumPy array of them, not {type(value).__name__}"
             )
 
     def get(self, name: str, default: Any = None) -> Any:

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from byzwire.common.components import State
+from byzwire.common.components import State, as_vector
 from byzwire.common.compression.base import BaseCompressor
 from byzwire.common.compression.message import Message, read_values
-from byzwire.common.errors import ProtocolError, RunError
+from byzwire.common.errors import ProtocolError
 from byzwire.common.numerics import Buffer, DType, Floats, Purpose, Streams
 from byzwire.proto.byzwire_pb2 import DENSE, Broadcast, Reply
 
@@ -34,10 +34,9 @@ class Codec:
 
     def conform(self, vector: Floats) -> Floats:
         """It may come from a user's method, and the kernels check no bounds."""
-        vector = np.ascontiguousarray(vector, self.dtype)
-        if vector.shape != (self._size,):
-            raise RunError(f"the method gave a vector of shape {vector.shape} instead of ({self._size},)")
-        return vector
+        if type(vector) is np.ndarray and vector.shape == (self._size,):
+            return np.ascontiguousarray(vector, self.dtype)
+        return as_vector(vector, self._size, self.dtype)
 
     def contract(self, vector: Floats, worker: int, round: int) -> Message:
         """C(v): the legal message nearest to `vector`."""

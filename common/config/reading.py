@@ -47,14 +47,14 @@ def relocated(settings: Section, move: Callable[[str], str]) -> dict[str, Any]:
         return path
 
     settings.model_validate(table, context=note)
-    return dict(_with_texts(table, lambda text: move(text) if text in paths else text))
+    return dict(with_texts(table, lambda text: move(text) if text in paths else text))
 
 
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: _with_texts(item, change) for key, item in value.items()}
+        return {key: with_texts(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_texts(item, change) for item in value]
+        return [with_texts(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
 
 
@@ -140,7 +140,7 @@ def _override(table: dict[str, Any], override: str) -> None:
     def placed(word: str) -> str:  # Relative to the working directory, as for any path on a command line.
         return locate(word, Path.cwd()) if is_path or user_code.split(word) else word
 
-    value = _with_texts(parse_value(text.strip()), placed) if text.strip() else None
+    value = with_texts(parse_value(text.strip()), placed) if text.strip() else None
     grid, axis = table.get("grid"), ".".join(parts[1:])
     if parts[0] != "grid" or not isinstance(grid, dict) or not axis:
         assign(table, key, value, "--set")

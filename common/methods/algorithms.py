@@ -5,7 +5,11 @@ worker's row on the server, and the server steps by the aggregate of the rows. A
 at each resync, from a snapshot instead.
 """
 
+from functools import cached_property
+from typing import Any, cast
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from byzwire.common.components import State, as_vector
 from byzwire.common.compression.message import Message
@@ -26,13 +30,16 @@ class ServerAlgorithm:
         self.state = State(x=x, **{parts.uplink.mirrored[name]: rows for name, rows in matrices.items()})
         self.mirrors = [State(**{name: rows[w] for name, rows in matrices.items()}) for w in range(workers)]
         self.codec = context.downlink.for_sender(State())
+        self.downlink = State()  # The downlink's own, so that an optimiser may use any name in `state`.
         self.pending: Message | None = None  # The next broadcast, if the step has had to make it already.
         parts.downlink.start(self)
 
     def states(self) -> dict[str, State]:
-        return {"": self.state, "compressor.": self.codec.state}
+        return {"": self.state, "downlink.": self.downlink, "compressor.": self.codec.state}
 
+    @cached_property
     def rng(self) -> np.random.Generator:
+        """This round's, which the workers cannot predict."""
         return generator(self.secret.key(Purpose.NOISE, 0, self.round))
 
     def receive(self, worker: int, message: Message, broadcast: Broadcast) -> None:
@@ -42,7 +49,10 @@ class ServerAlgorithm:
 
     def step(self, aggregate: Floats) -> None:
         self.state.aggregate = aggregate
-        self.parts.optimiser.step(self, self.parts.downlink.direction(self, aggregate))
+        direction, step = self.parts.downlink.direction(self, aggregate), cast(Any, self.parts.optimiser.step)
+        if step(self, direction) is not None:
+            raise TypeError("an optimiser's `step` returns nothing; assign the new point to server.state.x")
+        vars(self).pop("rng", None)
         self.round += 1
 
 
@@ -62,6 +72,7 @@ class WorkerAlgorithm:
     def follow(self, broadcast: Broadcast) -> None:
         """Move x. A worker that fell behind follows several broadcasts before it replies to the last."""
         self.round, self.phase = broadcast.round, broadcast.phase
+        vars(self).pop("rng", None)
         if broadcast.snapshot:
             self.state.x = broadcast.message.values
         else:
@@ -72,7 +83,9 @@ class WorkerAlgorithm:
         """Follow `broadcast`, and give a reply that is not mirrored yet. It is valid until the next one."""
         self.follow(broadcast)
         if not self.parts.wants_dense(broadcast):
-            return self.parts.uplink.send(self)
+            if not isinstance(message := self.parts.uplink.send(self), Message):
+                raise TypeError("a feedback's `send` must return worker.contract(v) or worker.compress(v)")
+            return message
         row = self.codec.conform(self.parts.estimator.start(self))
         self.parts.uplink.start(self, row)
         return Message(row, overwrite=True)
@@ -91,6 +104,7 @@ class WorkerAlgorithm:
         """That of the stream for this round's minibatch, and for the model's own draws, such as dropout."""
         return self.context.streams.key(Purpose.MINIBATCH, self.id, self.round)
 
+    @cached_property
     def rng(self) -> np.random.Generator:
         return generator(self.context.streams.key(Purpose.METHOD, self.id, self.round))
 
@@ -100,8 +114,14 @@ class WorkerAlgorithm:
         x = self.state.x
         return self.loss.minibatch(x if at is None else as_vector(at, x.size, x.dtype), batch, key)
 
+    def gradient_on(self, rows: ArrayLike) -> Floats:
+        """At x, on those of its own rows, which count from 0 to `loss.rows` - 1."""
+        places = np.arange(self.loss.rows)[np.atleast_1d(rows)]
+        self.loss.evaluations += places.size
+        return self.loss.gradient_on(self.state.x, places, self.key)
+
     def estimate(self) -> Floats:
-        return self.parts.estimator.estimate(self)
+        return self.codec.conform(self.parts.estimator.estimate(self))
 
     def contract(self, vector: Floats) -> Message:
         """C(v): the legal message nearest to `vector`."""

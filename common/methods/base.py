@@ -11,7 +11,7 @@ from byzwire.common.compression import COMPRESSORS
 from byzwire.common.compression.base import BaseCompressor, Sparsifier
 from byzwire.common.compression.plain import Identity
 from byzwire.common.errors import InputError
-from byzwire.common.methods.parts import Parts
+from byzwire.common.methods.parts import Optimiser, Parts
 from byzwire.common.methods.schedules import SCHEDULES, Schedule
 
 AnyCompressor = Annotated[BaseCompressor, COMPRESSORS.validator, Field(validate_default=True)]
@@ -35,10 +35,12 @@ class Method(Component):
     @model_validator(mode="after")
     def _compressors_suit_it(self) -> Self:
         with blaming(self.name, InputError):
+            if not all(isinstance(link, BaseCompressor) for link in (self.uplink, self.downlink)):
+                raise TypeError("annotate `uplink` and `downlink` as byzwire.AnyCompressor")
             if not isinstance(parts := self.parts(), Parts):
                 raise TypeError(f"a method gives byzwire.Parts, not {type(parts).__name__}")
         if not parts.downlink.compresses and not isinstance(self.downlink, Identity):
-            mend = "use byz-ef21-bc" if self.is_built_in else "give its parts downlink=Ef21Downlink()"
+            mend = "give its parts downlink=Ef21Downlink()" if self.reference else "use byz-ef21-bc"
             raise BadKeyError("downlink", f"{self.title} broadcasts densely; remove this, or {mend}")
         if parts.uplink.needs_unbiased and not self.uplink.unbiased:
             problem = f"{self.title} needs an unbiased compressor; use rand-k, or byz-ef21 with top-k"
@@ -71,6 +73,8 @@ class Method(Component):
 
     def step_share(self, dim: int, workers: int) -> float:
         """The automatic step, as a multiple of 1/L. This one suits EF21."""
+        if type(self.parts().optimiser) is not Optimiser:
+            raise InputError('method.step: "auto" cannot know what suits this optimiser; give a number')
         # A coordinate waits about 1/alpha rounds on each link. Top-K sends what matters sooner.
         links = (self.uplink, self.downlink)
         return 1 / (1 + sum((1 / link.alpha(dim) - 1) * (1 if link.unbiased else 1 / 3) for link in links))

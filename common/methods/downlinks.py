@@ -17,18 +17,18 @@ class Ef21Downlink(Downlink):
     compresses = True
 
     def start(self, server: ServerAlgorithm) -> None:
-        server.state.w = server.state.x.copy()
+        server.downlink.w = server.state.x.copy()
 
     def broadcast(self, server: ServerAlgorithm) -> Broadcast:
         if server.codec.is_dense:  # x itself, since w + (x - w) would round.
             message = super().broadcast(server).message
         else:
-            message = server.codec.contract(server.state.x - server.state.w, 0, server.round)
-        message.apply(server.state.w)
+            message = server.codec.contract(server.state.x - server.downlink.w, 0, server.round)
+        message.apply(server.downlink.w)
         return Broadcast(server.round, message)
 
     def point(self, server: ServerAlgorithm) -> Any:
-        return server.state.w
+        return server.downlink.w
 
 
 @dataclass

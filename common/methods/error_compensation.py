@@ -66,17 +66,17 @@ class SqueezeAggregate(Downlink):
     compresses = repeats_step = True
 
     def start(self, server: ServerAlgorithm) -> None:
-        server.state.v = np.zeros_like(server.state.x)
+        server.downlink.v = np.zeros_like(server.state.x)
 
     def direction(self, server: ServerAlgorithm, aggregate: Floats) -> Floats:
-        v = server.state.v
-        server.state.v = aggregate + (server.pending.taken_from(v) if server.pending else v)
+        v = server.downlink.v
+        server.downlink.v = aggregate + (server.pending.taken_from(v) if server.pending else v)
         # A resume makes the broadcast again, so a compressor's own state may change only in `broadcast`.
         codec = server.codec.for_sender(copy_of(server.codec.state))
-        message = codec.contract(server.state.v, 0, server.round + 1)
+        message = codec.contract(server.downlink.v, 0, server.round + 1)
         server.pending = None if vars(codec.state) else message
         return message.dense(v.size)
 
     def broadcast(self, server: ServerAlgorithm) -> Broadcast:
-        server.pending = server.pending or server.codec.contract(server.state.v, 0, server.round)
+        server.pending = server.pending or server.codec.contract(server.downlink.v, 0, server.round)
         return Broadcast(server.round, server.pending)

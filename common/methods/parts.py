@@ -25,7 +25,7 @@ class Part:
 
 
 class Estimator(Part):
-    """What a worker estimates; here, its full gradient. It must not change an array that it has returned."""
+    """What a worker estimates. Here it is its full gradient."""
 
     needs_gradients: ClassVar[bool] = True
 
@@ -129,9 +129,17 @@ class Parts:
         for (name, part), kind in zip(vars(self).items(), kinds, strict=True):
             if not isinstance(part, kind):
                 raise TypeError(f"the {name} must be an instance of byzwire.{kind.__name__}, not {part!r}")
+            if type(part).__bases__ == (kind,) and not any(
+                n[0] != "_" and hasattr(kind, n) for n in vars(type(part))
+            ):
+                raise TypeError(
+                    f"{type(part).__name__} overrides nothing of {kind.__name__}; is a name misspelt?"
+                )
             vars(part)["_composed"] = True
         if self.downlink.repeats_step and type(self.optimiser).step is not Optimiser.step:
-            raise TypeError("with this downlink the workers repeat the step, so override `move`, not `step`")
+            raise TypeError(
+                "with this downlink the workers repeat the step, so it takes no optimiser of yours"
+            )
 
     def wants_dense(self, broadcast: Broadcast) -> bool:
         """Whether the reply to `broadcast` overwrites the row, uncompressed."""

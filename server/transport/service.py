@@ -181,7 +181,7 @@ class Service:
         member, awaited = self._rounds.members[worker], worker in self._rounds.awaited
         accepted, arrived = member.accepted, self._meters.lap("waiting")
         try:
-            with blaming():
+            with blaming(self._coordinator.plan.method.reference):
                 self._rounds.receive(worker, frame)
         except RunError as error:
             self._coordinator.fail(error)

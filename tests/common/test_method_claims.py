@@ -161,7 +161,7 @@ def test_double_squeeze_loses_nothing_in_the_end():
         for _ in range(40):
             total += loss.minibatch(server.state.x, None, 0)
             rig.play()
-            errors = server.pending.taken_from(server.state.v) + np.mean(
+            errors = server.pending.taken_from(server.downlink.v) + np.mean(
                 [one.algorithm.state.error for one in rig.participants], axis=0
             )
             np.testing.assert_allclose(server.state.x - 0.05 * errors, -0.05 * total, atol=1e-12)

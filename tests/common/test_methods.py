@@ -157,7 +157,7 @@ class SendFirstTwo(byzwire.Downlink):
 
 def test_a_new_method_is_one_table_entry(monkeypatch, tmp_path):
     monkeypatch.setitem(TABLE.members, "narrow", Narrow)
-    table = quadratic(50, rounds=100) | {"method": "narrow"}
+    table = quadratic(50, rounds=100) | {"method": {"name": "narrow", "step": 1}}
     whole = byzwire.run(table, simulate=True)
     assert whole.summary["rounds"] == 9 and np.flatnonzero(whole.model["weight"]).tolist() == [0, 1]
     byzwire.run(table | {"rounds": 4}, tmp_path, simulate=True)

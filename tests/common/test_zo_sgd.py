@@ -4,7 +4,7 @@ import pytest
 import byzwire
 from byzwire import InputError
 from byzwire.common.aggregation import AGGREGATORS
-from byzwire.common.aggregation.custom import Rule
+from byzwire.common.aggregation.base import BaseRule
 from byzwire.common.numerics.draws import signs
 from byzwire.worker.attacks import ATTACKS
 from support import twins
@@ -51,7 +51,7 @@ def test_after_the_first_round_its_bytes_do_not_depend_on_the_model():
     ("rule", "attack"),
     list(
         zip(
-            [n for n, link in AGGREGATORS.members.items() if issubclass(link, Rule)][:0:-1] * 2,
+            [n for n, link in AGGREGATORS.members.items() if issubclass(link, BaseRule)][:0:-1] * 2,
             ATTACKS.members,
             strict=False,
         )

@@ -21,7 +21,7 @@ def ef21(batch=None):
 
 class HeavyBall(byzwire.Optimiser):
     def step(self, server, direction):
-        server.state.m = 0.5 * server.state.get("m", 0.0) + direction + 1e-3 * server.rng().normal()
+        server.state.m = 0.5 * server.state.get("m", 0.0) + direction + 1e-3 * server.rng.normal()
         super().step(server, server.state.m)
 
 
@@ -107,6 +107,67 @@ class WithInit(Reputation):
         self.rate = rate
 
 
+class Recalling(byzwire.Optimiser):
+    def __init__(self, name, copy):
+        self.name, self.copy = name, copy
+
+    def step(self, server, direction):
+        x = server.state.x
+        moved = x - server.state.get(self.name, x)
+        setattr(server.state, self.name, x.copy() if self.copy else x)
+        super().step(server, direction - moved)
+
+
+def recalling(key, copy):
+    return byzwire.Parts(optimiser=Recalling(key, copy), downlink=byzwire.Ef21Downlink())
+
+
+class Returning(byzwire.Optimiser):
+    def step(self, server, direction):
+        return server.state.x - direction
+
+
+class Misspelt(byzwire.Optimiser):
+    def update(self, server, direction):
+        pass
+
+
+class Raw(byzwire.Feedback):
+    def send(self, worker):
+        return worker.estimate()
+
+
+class Silent(byzwire.Estimator):
+    def estimate(self, worker):
+        worker.gradient()
+
+
+class EveryRow(byzwire.Estimator):
+    def estimate(self, worker):
+        return worker.gradient_on(range(worker.loss.rows))
+
+
+def made_of(role, part):
+    return byzwire.Parts(**{role: globals()[part]()})
+
+
+def with_step(step=0.1):
+    return byzwire.Parts()
+
+
+class TextLink(Ef21WithMomentum):
+    uplink: str = "sign"
+
+
+@dataclasses.dataclass
+class Decorated(Reputation):
+    rate: float = 1.0
+
+
+def crash(honest, rng, context):
+    return 1 / (5 - context.round) * honest[0]
+
+
 class Plain:
     pass
 """
@@ -117,7 +178,7 @@ def code(tmp_path_factory):
     """The examples of the guide, as they stand there, and some more."""
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)
     file = tmp_path_factory.mktemp("code") / "own.py"
-    file.write_text("\n\n".join(["import numpy as np\nimport byzwire", *examples, CODE]))
+    file.write_text("\n\n".join(["import dataclasses\nimport numpy as np\nimport byzwire", *examples, CODE]))
     return file
 
 
@@ -155,6 +216,28 @@ def test_parts_with_state_pass_the_check_together(code, blobs, method):
 def test_a_function_that_gives_the_default_parts_is_byz_ef21(code, blobs):
     ours, theirs = (small(blobs, method={"name": name}) for name in (f"{code}:ef21", "byz-ef21"))
     assert same_model(simulated(ours), simulated(theirs))
+
+
+def test_the_guides_function_learns(code, blobs):
+    method = {"name": f"{code}:heavy_rows", "step": 0.3, "uplink": "rand-k"}
+    assert byzwire.run(small(blobs, method=method, rounds=200), simulate=True).summary["train_accuracy"] > 0.8
+
+
+def test_a_gradient_on_chosen_rows(code, blobs):
+    ours = {"name": f"{code}:made_of", "role": "estimator", "part": "EveryRow"}
+    assert same_model(*(simulated(small(blobs, method=method)) for method in (ours, "byz-ef21")))
+
+
+def test_an_optimiser_may_keep_x_without_a_copy_and_under_the_downlinks_name(code, blobs):
+    method = {"name": f"{code}:recalling", "step": 0.2, "downlink": "top-k"}
+    ways = [{"key": "before", "copy": True}, {"key": "w", "copy": False}]
+    assert same_model(*(simulated(small(blobs, method=method | way)) for way in ways))
+
+
+@pytest.mark.parametrize("simulate", [True, False])
+def test_an_attack_that_crashes_fails_the_run(code, blobs, simulate):
+    with pytest.raises(RunError, match=r"own.py, line \d+: ZeroDivisionError"):
+        byzwire.run(small(blobs, attack=f"{code}:crash"), simulate=simulate)
 
 
 def test_an_attack_sees_the_round_the_model_and_the_chain(code, blobs):
@@ -202,6 +285,21 @@ def test_the_check_names_each_fault(code, blobs, fault, report):
         ({"method": {"name": "Ef21WithMomentum", "bta": 0.5}}, "method.bta: unknown key; did you mean beta"),
         ({"method": {"name": "heavy_ball", "repeated": True}}, "the workers repeat the step"),
         ({"method": {"name": "ef21", "downlink": "sign"}}, r"downlink=Ef21Downlink\(\)"),
+        (
+            {"method": {"name": "made_of", "role": "optimiser", "part": "Returning", "step": 1}},
+            "returns nothing",
+        ),
+        ({"method": {"name": "made_of", "role": "optimiser", "part": "Misspelt"}}, "overrides nothing"),
+        ({"method": {"name": "made_of", "role": "uplink", "part": "Raw"}}, "must return worker.contract"),
+        ({"method": {"name": "made_of", "role": "estimator", "part": "Silent"}}, "is a `return` missing"),
+        (
+            {"method": {"name": "made_of", "role": "estimator", "part": "Raw"}},
+            "instance of byzwire.Estimator",
+        ),
+        ({"method": "heavy_rows"}, '"auto" cannot know'),
+        ({"method": "with_step"}, "every method has the key `step`"),
+        ({"method": "TextLink"}, "as byzwire.AnyCompressor"),
+        ({"chain": "Decorated"}, "or @dataclass"),
         ({"chain": "Unfinished"}, "must define aggregate"),
         ({"chain": "WithInit"}, "needs no __init__"),
         ({"chain": "Plain"}, "derive it from byzwire.Rule"),

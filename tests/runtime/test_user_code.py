@@ -5,7 +5,8 @@ import os
 import pytest
 
 import byzwire
-from byzwire.common.components import user_code
+from byzwire.common.components.user_modules import sources
+from byzwire.sweeps import trials
 from byzwire.sweeps.grid import cells_of
 from support.experiments import same_model, small, write_toml
 
@@ -68,7 +69,7 @@ def test_installed_and_standard_modules_and_unused_files_are_not_sources(tmp_pat
     for name in ("numpy", "random", "unused", "used"):
         (tmp_path / f"{name}.py").write_text("")
     (tmp_path / "own.py").write_text("import numpy, random, used, byzwire")
-    assert [path.name for path in user_code.sources(tmp_path / "own.py")] == ["own.py", "used.py"]
+    assert [path.name for path in sources(tmp_path / "own.py")] == ["own.py", "used.py"]
 
 
 def test_what_users_print_does_not_disturb_a_network_run(blobs, tmp_path, capfd):
@@ -77,3 +78,27 @@ def test_what_users_print_does_not_disturb_a_network_run(blobs, tmp_path, capfd)
     )
     table = small(blobs, rounds=2, defense={"chain": f"{tmp_path}/own.py:rule"})
     assert byzwire.run(table).summary["rounds"] == 2 and capfd.readouterr().out.count("[hello") == 2
+
+
+def test_two_folders_keep_their_own_helpers_and_their_own_labels(blobs, processes, tmp_path):
+    attacks = [write_attack(tmp_path / name, "in a function", z) for name, z in [("a", 1), ("b", 3)]]
+    ours, theirs = (
+        byzwire.run(
+            small(blobs, attackers=[{"attack": one} for one in pair], defense={"chain": "mean"}, rounds=3),
+            simulate=True,
+        )
+        for pair in (attacks, [{"name": "ipm", "z": z} for z in (1, 3)])
+    )
+    assert ours.summary["loss"] == pytest.approx(theirs.summary["loss"], rel=1e-5)
+
+    (tmp_path / "needs.py").write_text("import strength")
+    with pytest.raises(byzwire.InputError, match="No module named 'strength'"):
+        under(blobs, f"{tmp_path}/needs.py:push")
+
+    write_toml(tmp_path / "x.toml", small(blobs, attack="ipm", rounds=3, grid={"attackers.attack": attacks}))
+    processes.start("sweep", "x.toml", "--out", "out").succeed()
+    assert [one.facets.attack for one in trials.read([tmp_path / "out"])] == [
+        "a/attack.py:push",
+        "b/attack.py:push",
+    ]
+    assert "\na/attack.py:push," in (tmp_path / "out/results.csv").read_text()

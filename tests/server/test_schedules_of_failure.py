@@ -7,15 +7,15 @@ import pytest
 
 from byzwire.common.aggregation import AGGREGATORS
 from byzwire.common.aggregation.chain import Chain
-from byzwire.common.aggregation.custom import Rule, Stage
+from byzwire.common.aggregation.base import BaseRule, BaseStage
 from byzwire.common.config.schema import DEFAULT_CHAIN
 from byzwire.common.methods import METHODS
 from byzwire.common.wire import frames
 from support.experiments import quadratic
 from support.rig import Peer, assert_mirrors, rig_of
 
-RULES = [name for name, link in AGGREGATORS.members.items() if issubclass(link, Rule) and link.ROBUST]
-STAGES = [name for name, link in AGGREGATORS.members.items() if issubclass(link, Stage)]
+RULES = [name for name, link in AGGREGATORS.members.items() if issubclass(link, BaseRule) and link.ROBUST]
+STAGES = [name for name, link in AGGREGATORS.members.items() if issubclass(link, BaseStage)]
 CHAINS = [
     " ".join(DEFAULT_CHAIN),
     *RULES,

@@ -28,7 +28,7 @@ class Attacker(Participant):
         super().__init__(plan, worker, attack.loss(loss, plan), store)
         self.role, self.delay = attack.title, attack.delay(plan.settings)
         self._attack, self._view, self._state = attack, view, State()
-        self._runs_user_code |= not attack.is_built_in
+        self._runs_user_code |= bool(attack.reference)
 
     def follow(self, broadcast: Broadcast) -> None:
         self._view.observe(broadcast, answered=False)

@@ -1,6 +1,6 @@
 """Users' own attacks."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,12 +26,12 @@ class AttackContext:
         self.workers, self.f = turn.plan.settings.workers, turn.plan.tolerate
         self.chain = [part.title for part in turn.plan.settings.defense.chain]
         self.rng = _shared_generator(turn)
-        self._turn = turn
+        self._turn, self.is_blind = turn, not turn.view.rows
 
     @cached_property
     def honest(self) -> Floats:
         """The honest workers' new rows."""
-        if not self._turn.view.rows:
+        if self.is_blind:
             raise RunError("the honest rows cannot be known where the data is private")
         return np.array(self._turn.view.rows)
 
@@ -54,7 +54,7 @@ class Attack(BaseAttack):
         return None
 
     def poison(self, features: Features, labels: Array, rng: np.random.Generator) -> tuple[Features, Array]:
-        """The rows to train on, from a copy of its own as the model sees them. It is called once."""
+        """The rows to train on, from a copy of its own as the model sees them."""
         return features, labels
 
     def watches(self, honest: int, *, private: bool) -> bool:
@@ -64,7 +64,8 @@ class Attack(BaseAttack):
         if type(self).poison is Attack.poison:
             return loss
         with blaming(self.name, InputError):
-            return loss.on_changed_data(partial(self.poison, rng=generator(plan.streams.key(Purpose.ATTACK))))
+            rng = generator(plan.streams.key(Purpose.ATTACK))
+            return loss.on_changed_data(lambda features, labels: self.poison(features, labels, rng))
 
     def message(self, turn: Turn) -> Message:
         worker, broadcast = turn.worker, turn.broadcast
@@ -82,10 +83,12 @@ class FunctionAttack(UserFunction, Attack):
     ARGUMENTS = ("honest", "rng")
 
     def watches(self, honest: int, *, private: bool) -> bool:
+        if self.takes_context:
+            return super().watches(honest, private=private)
         return require_view(self.title, honest, private=private)
 
     def goal(self, context: AttackContext) -> Any:
-        return self.call(context.honest, context.rng, context=context)
+        return self.call(None if context.is_blind else context.honest, context.rng, context=context)
 
     def message(self, turn: Turn) -> Message:
         def shared_goal() -> Floats:
