@@ -100,10 +100,8 @@ def write_predictions(predictor: Predictor, path: str, out: IO[str], *, probabil
     names, chosen = [as_text(labels.text_of(label)) for label in predictor.classes], scores.argmax(axis=1)
     if probabilities:
         writer.writerow(["label", *(f"p({labels.text_of(label)})" for label in predictor.classes)])
-        writer.writerows(
-            [names[best], *(f"{p:.6g}" for p in np.exp(row))]
-            for best, row in zip(chosen, scores, strict=True)
-        )
+        for best, row in zip(chosen, np.exp(scores), strict=True):
+            writer.writerow([names[best], *(f"{chance:.6g}" for chance in row)])
     else:
         writer.writerows([names[best]] for best in chosen)
     truth = np.zeros(0) if source.labels is None else labels.places_in(predictor.classes, source.labels)

@@ -5,7 +5,7 @@ import math
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -181,9 +181,8 @@ class Coordinator:
         self._record(wait=False)
         if blown_up or self._loss_has_exploded():
             self._blown_up = True
-            self.end(
-                "diverged", f"the model blew up by round {round}; lower method.step, or use a robust chain"
-            )
+            mend = "lower method.step, or use a robust chain"
+            self.end("diverged", f"the model blew up by round {round}; {mend}")
         elif over:
             self._finish(finished or self._stall.remark)
         elif self._target_is_reached():
@@ -260,11 +259,8 @@ class Coordinator:
         if rounds.round == self._saved_round or self._blown_up:
             return False
         self._record(wait=True)  # A resume writes no row from before its checkpoint.
-        facts = {
-            "rounds": rounds.record(),
-            "meters": self.meters.record(),
-            "fingerprint": self.plan.fingerprint,
-        }
+        facts: dict[str, Any] = {"fingerprint": self.plan.fingerprint}
+        facts |= {"rounds": rounds.record(), "meters": self.meters.record()}
         try:
             if self.folder.resumable:
                 self.folder.store.save(rounds.round, stamp, rounds.states(), facts)

@@ -16,10 +16,9 @@ def load_current(checkpoint: Checkpoint, states: States) -> dict[str, Any]:
         facts["meters"]["waited_for"] = []
         for member in facts["rounds"]["seats"]:
             member["illegal"] = False
-            member["resync"] = {
-                "strikes": min(member["resync"]["strikes"], MOST_STRIKES),
-                "until": min(member["resync"]["until"], checkpoint.round + LONGEST_BACKOFF),
-            }
+            resync = member["resync"]
+            resync["strikes"] = min(resync["strikes"], MOST_STRIKES)
+            resync["until"] = min(resync["until"], checkpoint.round + LONGEST_BACKOFF)
     if checkpoint.format < 3:  # Each method had its own name for the aggregate, and one state for all else.
         facts["rounds"]["members"] = facts["rounds"].pop("seats")
         for name in vars(states[""]).keys() & {"g", "slopes"}:

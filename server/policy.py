@@ -154,9 +154,7 @@ class Policy:
         # One that misses this Stop would go on looking for a server.
         seconds = min(self._settings.round_timeout, _SECONDS_TO_FINISH_ROUND)
         deadlines, end = Deadlines(now(), seconds, 0), now() + _SECONDS_TO_DRAIN
-        while not await self._waiter.until(
-            lambda: not (service.joined or service.expected_back()), now() + 0.1
-        ):
+        while not await self._waiter.until(service.all_have_left, now() + 0.1):
             all_late = deadlines.latest(now(), self._service.activity(self._service.joined)) <= now()
             if (all_late and not self._service.expected_back()) or now() >= min(end, self._waiter.cutoff):
                 return

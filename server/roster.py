@@ -116,11 +116,8 @@ class Member:
         self.session.end_request()
 
     def record(self) -> dict[str, Any]:
-        return {
-            "resync": asdict(self.resync),
-            "illegal": self.illegal,
-            "counts": [self.accepted, self.aggregated, self.evaluations],
-        }
+        counts = [self.accepted, self.aggregated, self.evaluations]
+        return {"resync": asdict(self.resync), "illegal": self.illegal, "counts": counts}
 
     def restore(self, record: dict[str, Any]) -> None:
         self.resync, self.illegal = Backoff(**record["resync"]), record["illegal"]

@@ -197,10 +197,8 @@ class Rounds:
 
     def record(self) -> dict[str, Any]:
         """What a checkpoint holds beside the arrays. A round left open puts every worker out of step."""
-        ready = (
-            [] if self.is_open else [member for member in self.members if member.synced and not member.asked]
-        )
-        in_step = [member.worker for member in ready if member.next_round == self.round]
+        ready = [member for member in self.members if member.synced and not member.asked]
+        in_step = [member.worker for member in ready if member.next_round == self.round and not self.is_open]
         members = [member.record() for member in self.members]
         return {"rejected": self.rejected, "missed": self.missed, "in_step": in_step, "members": members}
 
@@ -219,9 +217,7 @@ class Rounds:
         member.session = Session()
         member.synced = member.stamp != 0 and member.stamp in hello.checkpoints
         if member.stamp and not member.synced:
-            log.warning(
-                "worker %d lacks the checkpoint that the run resumed from, so it resyncs", member.worker
-            )
+            log.warning("worker %d lacks the checkpoint of this resume, so it resyncs", member.worker)
         self._welcome(member, Welcome(checkpoint=member.stamp if member.synced else 0), [])
 
     def _resume_session(self, member: Member, hello: Hello, unread: list[bytes]) -> None:
@@ -258,14 +254,10 @@ class Rounds:
             raise ProtocolError("not a reply")
         reply = up.reply
         if reply.round != member.asked.round:
-            raise ProtocolError(
-                f"a reply to round {reply.round} instead of {member.asked.round}", "out_of_turn"
-            )
+            raise ProtocolError(f"a reply to round {reply.round}, not {member.asked.round}", "out_of_turn")
         dense = self.algorithm.parts.wants_dense(member.asked)
         if reply.overwrite != dense and (dense or not self._plan.settings.defense.accept_dense):
-            raise ProtocolError(
-                "a change where a whole row was due" if dense else "a whole row, not a change"
-            )
+            raise ProtocolError("a change, not a whole row" if dense else "a whole row, not a change")
         return reply
 
     def _apply(self, member: Member, reply: Reply, data: Buffer) -> None:

@@ -88,9 +88,7 @@ def audit(
     aims = labels if targets is None and not targeted else _targets(targets, labels, oracle, seed)
     right = np.flatnonzero((oracle.predicted == labels) & ((aims != labels) | (aims is labels)))
     if not right.size:
-        raise InputError(
-            "no input is classified correctly and has another class to go to, so none can be attacked"
-        )
+        raise InputError("no input is classified correctly and has another class to go to")
 
     def cases() -> Iterator[Case]:
         for index in right.tolist():
@@ -116,9 +114,7 @@ def _per_feature(value: ArrayLike, inputs: Floats) -> Floats:
     try:
         return np.broadcast_to(np.asarray(value, float), inputs.shape[1:]).ravel()
     except ValueError:
-        raise InputError(
-            f"the radius and each bound must be a number, or have shape {inputs.shape[1:]}"
-        ) from None
+        raise InputError(f"a radius or a bound is a number, or of shape {inputs.shape[1:]}") from None
 
 
 def _attacks(names: AttackName | Sequence[AttackName] | None, oracle: Oracle) -> dict[str, Evasion]:

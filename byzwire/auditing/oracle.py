@@ -26,9 +26,8 @@ class Oracle:
         answers = np.concatenate([self._ask(inputs[at : at + size]) for at in range(0, len(inputs), size)])
         self.gives_scores = answers.ndim == 2
         self.classes = answers.shape[1] if self.gives_scores else int(answers.max()) + 1
-        self._take_logs = (
-            self.gives_scores and answers.min() >= 0 and np.allclose(answers.sum(axis=1), 1, atol=1e-3)
-        )
+        is_positive = self.gives_scores and answers.min() >= 0
+        self._take_logs = is_positive and np.allclose(answers.sum(axis=1), 1, atol=1e-3)
         self.predicted: Indices = answers.argmax(axis=1) if self.gives_scores else answers
 
     def _ask(self, points: Floats) -> Array:

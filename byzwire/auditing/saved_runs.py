@@ -90,14 +90,10 @@ def audit_run(
     out = out or predictor.folder / f"audit-{goal}-{radius:g}"
     facts = {"radius": radius, "budget": budget, "goal": goal, "target": target, "seed": seed}
     _write(out, {"format": versions.AUDIT, **facts}, result, examples, predictor)
-    lines = [
-        f"{'attack':<16}{'fooled':>8}{'median queries':>16}{'mean queries':>14}{'median with failures':>22}"
-    ]
+    lines = ["attack            fooled  median queries  mean queries  median with failures"]
     for name, row in result.summary.items():
-        median, mean, overall = (
-            "-" if row[key] is None else f"{row[key]:,.0f}"
-            for key in ("median_queries", "mean_queries", "median_queries_with_failures")
-        )
+        keys = "median_queries", "mean_queries", "median_queries_with_failures"
+        median, mean, overall = ("-" if row[key] is None else f"{row[key]:,.0f}" for key in keys)
         lines.append(f"{name:<16}{row['success_rate']:>8.1%}{median:>16}{mean:>14}{overall:>22}")
     about = f"{row['examples']} correctly classified examples, {goal}, within {radius:g} of the range"
     return "\n".join([f"{about} and {budget:,} queries", *lines, f"The figures and examples are in {out}"])

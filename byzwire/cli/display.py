@@ -90,9 +90,9 @@ def summary_text(summary: Summary, settings: ExperimentSettings, out: Path) -> s
         rows["faults"] = f"{summary['rejected_messages']:,} rejected, {summary['missed_replies']:,} missed"
     shares = summary["share_of_rounds"]
     if left_out := [worker for worker in summary["left_out"] if worker < settings.honest]:
-        done = summary["rounds"]
+        missed = {worker: round((1 - shares[worker]) * summary["rounds"]) for worker in left_out}
         rows["left out"] = _each(
-            {w: f"{round((1 - shares[w]) * done):,} of {done:,} rounds" for w in left_out}
+            {w: f"{count:,} of {summary['rounds']:,} rounds" for w, count in missed.items()}
         )
     least = max(_SECONDS_WORTH_NAMING, (seconds["total"] - (seconds["startup"] or 0)) / 3)
     waits = enumerate(summary["seconds_waited_for"])

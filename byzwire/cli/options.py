@@ -40,7 +40,5 @@ def keys_from(folder: Path | None, insecure: bool) -> Keys | None:
     if folder and insecure:
         raise InputError("give --keys or --insecure, not both")
     if not folder and not insecure:
-        raise InputError(
-            "give --keys DIR (made by `byzwire keys`), or --insecure to use neither TLS nor tokens"
-        )
+        raise InputError("give --keys DIR (made by `byzwire keys`), or --insecure for no TLS and no tokens")
     return Keys(folder) if folder else None

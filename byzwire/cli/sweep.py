@@ -20,14 +20,12 @@ def sweep(
 ) -> None:
     """Run every combination of the file's [grid]."""
     from byzwire.cli import display
-    from byzwire.sweeps.sweep import RESULTS, run_sweep
+    from byzwire.sweeps.sweep import RESULTS, Where, run_sweep
     from byzwire.sweeps.trials import tally
 
     progress = partial(display.counter, "cell")
     try:
-        trials = run_sweep(
-            file, out, overrides, progress, network=network, jobs=jobs, dask=dask, resume=resume
-        )
+        trials = run_sweep(file, out, overrides, progress, Where(network, jobs, dask), resume=resume)
     except KeyboardInterrupt:
         print("Interrupted. Repeat the command to go on.")
         raise typer.Exit(INTERRUPTED) from None

@@ -15,9 +15,7 @@ def parse_rates(text: str, option: str) -> tuple[int, int]:
     matches = [re.fullmatch(r"(\d+(?:\.\d+)?)([kmg])bit", part, re.ASCII) for part in parts]
     rates = [round(float(match[1]) * _UNITS[match[2]]) if match else 0 for match in matches]
     if len(rates) > 2 or not all(_SLOWEST <= rate <= _FASTEST for rate in rates):
-        raise InputError(
-            f"{option} {text}: write a rate from 8kbit to 30gbit, or two as OUT/IN: 1gbit/100mbit"
-        )
+        raise InputError(f"{option} {text}: write a rate from 8kbit to 30gbit, or OUT/IN: 1gbit/100mbit")
     return rates[0], rates[-1]
 
 

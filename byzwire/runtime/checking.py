@@ -37,9 +37,7 @@ class _LateWorker(Simulation):
             answered = member.worker in rounds.fresh and own.round == rounds.round
             for name, pair in pairs.items() if answered else ():
                 if not np.array_equal(*pair):
-                    raise RunError(
-                        f"in round {own.round}, the server and worker {own.id} differ on its {name}"
-                    )
+                    raise RunError(f"worker {own.id} and the server differ on its {name}")
 
 
 def check(experiment: Description, overrides: Iterable[str] = ()) -> list[str]:

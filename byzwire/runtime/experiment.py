@@ -60,12 +60,10 @@ class Experiment:
         method = settings.method.resolve(task.dim, rows)
         method = method.updated(schedule=method.schedule.resolve(settings.rounds))
         if method.parts().estimator.needs_gradients and not task.has_gradient:
-            raise InputError(
-                f"method.name: {method.title} needs the model's `gradient`; add it, or use zo-sgd"
-            )
+            raise InputError(f"method.name: {method.title} needs the model's `gradient`, unlike zo-sgd")
         if self.data and self.data.train and min(rows, getattr(method, "batch", rows)) < task.least_batch:
             raise InputError(
-                f"method.batch: this model needs batches, and shards, of {task.least_batch} or more"
+                f"method.batch: the model needs batches and shards of {task.least_batch} or more"
             )
         if method.step != "auto":
             return method
@@ -80,9 +78,8 @@ class Experiment:
         share_one_heap_if_limited()
         dim, what = self.task.dim, f"with {self.task.dim:,} parameters, {what}"
         size, mend = dim * self.task.parameters.dtype.itemsize, "use fewer parameters or workers"
-        require_memory(
-            (vectors + elsewhere) * size, what, mend, in_one_process=vectors * size + THREADS_BYTES
-        )
+        own = vectors * size + THREADS_BYTES
+        require_memory((vectors + elsewhere) * size, what, mend, in_one_process=own)
 
     def served_model(self) -> ServedModel:
         model, task = self.settings.model, self.task
@@ -97,10 +94,7 @@ class Experiment:
                     raise InputError(f"model.init: {error}") from None
         if not np.isfinite(x).all():
             raise InputError(f"model.init: {model.init} is not finite in {x.dtype}")
-        in_metadata = model.SCALING_IN_METADATA
-        return ServedModel(
-            x, lambda x: serialise(model.kind, task.tensors(x), self.data, in_metadata), task.evaluate
-        )
+        return ServedModel(x, lambda x: serialise(model, task.tensors(x), self.data), task.evaluate)
 
 
 def _load(

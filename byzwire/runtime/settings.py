@@ -53,7 +53,5 @@ def load(experiment: Description, overrides: Iterable[str] = ()) -> ExperimentSe
 
 def validated(table: dict[str, Any], folder: Path, where: str = "") -> ExperimentSettings:
     if "grid" in table:
-        raise InputError(
-            f"{where}grid: this is a sweep; use `byzwire sweep`, or leave the grid out with --set grid="
-        )
+        raise InputError(f"{where}grid: this is a sweep; use `byzwire sweep`, or drop it by --set grid=")
     return parse_section(ExperimentSettings, table | {"sweep": None}, where, folder)

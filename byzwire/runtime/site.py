@@ -45,9 +45,8 @@ def work(
         except OSError as error:
             raise InputError(f"--state {state}: cannot be a folder: {error.strerror}") from None
     experiment = Experiment(settings, locate(str(shard), Path.cwd()) if shard else None)
-    participants = make_workers(
-        experiment, ids, lambda worker: CheckpointStore(state / f"worker-{worker}") if state else None, attack
-    )
+    stores = {worker: CheckpointStore(state / f"worker-{worker}") for worker in ids if state}
+    participants = make_workers(experiment, ids, stores.get, attack)
     warm_up_model(experiment)
     warm_up_links(experiment.plan)
     clients = [Client(participant, route) for participant, route in zip(participants, routes, strict=True)]

@@ -49,9 +49,7 @@ def _arrangement(comparison: Comparison) -> tuple[str, list[str], dict[str, list
     varied = [facet for facet in facets if len(comparison.values_of(facet)) > 1] or ["method"]
     others = [facet for facet in facets if facet != varied[0] and (facet in varied or facet == "attack")]
     order = list(product(*map(comparison.values_of, others)))
-    arms = sorted(
-        comparison.arms, key=lambda arm: order.index(tuple(getattr(arm, facet) for facet in others))
-    )
+    arms = sorted(comparison.arms, key=lambda arm: order.index(tuple(getattr(arm, f) for f in others)))
 
     def title(arm: Facets) -> str:
         texts = (f"attack: {arm.attack}" if facet == "attack" else getattr(arm, facet) for facet in others)
@@ -88,9 +86,7 @@ def curves(comparison: Comparison, metric: str, axis: str) -> Iterator[Figure]:
         shown = slice(int(axis in ("bytes", "gradient_evaluations")), None)  # These axes are logarithmic.
         dashes = _DASHES[place // len(_COLOURS) % len(_DASHES)]
         (lines[place],) = axes.plot(curve.x[shown], curve.middle[shown], dashes, color=colour, linewidth=1.3)
-        axes.fill_between(
-            curve.x[shown], curve.low[shown], curve.high[shown], color=colour, alpha=0.18, linewidth=0
-        )
+        axes.fill_between(curve.x[shown], curve.low[shown], curve.high[shown], color=colour, alpha=0.18, lw=0)
         seen.extend(curve.middle[np.isfinite(curve.middle)])
         starts.append(curve.middle[0])
 
@@ -110,9 +106,8 @@ def curves(comparison: Comparison, metric: str, axis: str) -> Iterator[Figure]:
             _scale(first, seen, float(np.nanmax([*starts, min(seen)])))
         for axes in figure.axes:
             axes.grid(True)
-        figure.supxlabel(
-            f"{comparison.layer} bytes, both ways" if axis == "bytes" else AXES[axis], fontsize=10
-        )
+        name = f"{comparison.layer} bytes, both ways" if axis == "bytes" else AXES[axis]
+        figure.supxlabel(name, fontsize=10)
         figure.supylabel(METRICS[metric], fontsize=10)
         labels = [_wrapped(names[place], 60) for place in sorted(lines)]
         columns = max(1, int(14 * figure.get_figwidth()) // (max(map(len, labels)) + 8))

@@ -50,9 +50,7 @@ def cells_of(file: Path, overrides: Iterable[str]) -> tuple[list[Cell], Options]
     # Whole blocks first, so that a key inside one is not lost.
     axes = dict(sorted(_axes("", grid), key=lambda axis: len(key_parts(axis[0]))))
     if not axes:
-        raise InputError(
-            f'{file}: add a [grid] of dotted keys with lists of values, as in "method.step" = [0.5, 1]'
-        )
+        raise InputError(f'{file}: add a [grid] of dotted keys with lists, as in "method.step" = [0.5, 1]')
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
         raise InputError(f"grid: {count:,} cells are above the limit of {MAX_CELLS:,}")
     digest = cache(_digest)
@@ -89,9 +87,8 @@ def _cell(base: dict[str, Any], values: dict[str, Any], folder: Path, digest: An
         table, identity = settings.as_table(given_only=True), relocated(settings, digest)
     except InputError as error:
         refusal, identity = str(error), table
-    words = re.findall(
-        r"[a-z0-9.]+", " ".join(map(brief, with_texts(values, user_code.short).values())).lower()
-    )
+    short = with_texts(values, user_code.short)
+    words = re.findall(r"[a-z0-9.]+", " ".join(map(brief, short.values())).lower())
     code = sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:10]
     return Cell(f"{'-'.join(words)[:60].strip('-.')}-{code}".lstrip("-"), values, table, refusal)
 

@@ -24,10 +24,8 @@ def brief(value: Any) -> str:
     """A setting in a few words, as in `top-k k=6`."""
     if isinstance(value, Mapping):
         ordered = sorted(value.items(), key=lambda item: item[0] not in ("name", "kind"))
-        return " ".join(
-            brief(item) if key in ("name", "kind", "attack") else f"{key}={brief(item)}"
-            for key, item in ordered
-        )
+        bare = ("name", "kind", "attack")
+        return " ".join(brief(item) if key in bare else f"{key}={brief(item)}" for key, item in ordered)
     if isinstance(value, list):
         return ", ".join(map(brief, value)) or "none"
     if isinstance(value, str):
@@ -46,9 +44,6 @@ def without_folders(values: list[Any]) -> list[Any]:
 
 def _texts_in(value: Any) -> list[str]:
     if isinstance(value, dict | list):
-        return [
-            text
-            for item in (value.values() if isinstance(value, dict) else value)
-            for text in _texts_in(item)
-        ]
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in _texts_in(item)]
     return [value] if isinstance(value, str) else []

@@ -43,9 +43,7 @@ th, td { padding: .2rem .7rem; border-bottom: 1px solid #e4e4e4; text-align: lef
 def write_report(folders: Sequence[Path], suffix: str, target: float | None) -> Path:
     """Write into the first folder, and return the page's path."""
     found, out = trials.read(list(dict.fromkeys(folder.resolve() for folder in folders))), folders[0]
-    settings = grouped(
-        (trial for trial in found if trial.chosen and trial.history), lambda t: t.facets.setting
-    )
+    settings = grouped((t for t in found if t.chosen and t.history), lambda trial: trial.facets.setting)
     if not settings:
         raise InputError(f"{out}: no run has ended there yet")
     with writing(out / FIGURES):
@@ -130,16 +128,11 @@ def _results(comparison: Comparison) -> str:
         about = [arm.defense, arm.attack, arm.method, seeds[0].step, len(seeds)]
         rows.append([*about, *levels, size_text(sent), reached])
     header = ["defence", "attack", "method", "step", "seeds", *map(METRICS.__getitem__, comparison.metrics)]
-    return _table(
-        [*header, f"{comparison.layer} bytes", "to the target"], sorted(rows, key=lambda row: row[:2])
-    )
+    header += [f"{comparison.layer} bytes", "to the target"]
+    return _table(header, sorted(rows, key=lambda row: row[:2]))
 
 
 def _tidy(trial: Trial) -> Iterator[dict[str, object]]:
     about = {"run": trial.name, **trial.facets._asdict(), "step": trial.step}
-    about |= {
-        "seed": trial.table.get("seed", 0),
-        "best_step": trial.chosen,
-        "status": trial.summary["status"],
-    }
-    return (about | row for row in trial.history)
+    about |= {"seed": trial.table.get("seed", 0), "best_step": trial.chosen}
+    return (about | {"status": trial.summary["status"]} | row for row in trial.history)

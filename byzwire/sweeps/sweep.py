@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from byzwire.common.errors import InputError, RunError
 from byzwire.common.numerics import cores
@@ -28,17 +28,16 @@ _MOST_PENDING = 2000
 Progress = Callable[[int], AbstractContextManager[Callable[[int, str], None]]]
 
 
+class Where(NamedTuple):
+    network: bool
+    jobs: int | None
+    dask: str | None
+
+
 def run_sweep(
-    file: Path,
-    out: Path,
-    overrides: Iterable[str],
-    progress: Progress,
-    *,
-    network: bool,
-    jobs: int | None,
-    dask: str | None,
-    resume: bool,
+    file: Path, out: Path, overrides: Iterable[str], progress: Progress, where: Where, *, resume: bool
 ) -> list[Trial]:
+    network, jobs, dask = where
     cells, options = cells_of(file, overrides)
     _claim(out, cells, network, resume)
     with locked(out / CELLS / ".lock", out):
@@ -75,17 +74,14 @@ def _claim(out: Path, cells: Sequence[Cell], network: bool, resume: bool) -> Non
     if (out / INDEX).exists():
         index = trials.read_json(out / INDEX)
         if index["network"] != network:
-            raise InputError(
-                f"{out} holds a sweep that ran {'on the network' if index['network'] else 'in simulation'}"
-            )
+            how = "on the network" if index["network"] else "in simulation"
+            raise InputError(f"{out} holds a sweep that ran {how}")
         # A cell whose files have changed has another name, but is still in the grid, and runs again.
         ran = [cell for cell in index["cells"] if (out / CELLS / cell["name"]).exists()]
         text = partial(json.dumps, sort_keys=True, default=str)
         known = {cell.name for cell in cells} | {text(cell.table) for cell in cells}
         if not resume and any(known.isdisjoint([cell["name"], text(cell["settings"])]) for cell in ran):
-            raise InputError(
-                f"{out} holds another sweep; choose another folder, or replace its table with --resume"
-            )
+            raise InputError(f"{out} holds another sweep; use a new folder, or --resume to replace its table")
     elif out.exists() and (not out.is_dir() or any(path.name != CELLS for path in out.iterdir())):
         raise InputError(f"{out} is not an empty folder or a sweep's; choose another")
 
@@ -103,9 +99,7 @@ def _outcomes(
             for future in wait(pending, return_when=FIRST_COMPLETED).done:
                 yield pending.pop(future), future.result()
     except BrokenExecutor:
-        raise RunError(
-            "a process of the pool died, perhaps for lack of memory; go on with fewer --jobs"
-        ) from None
+        raise RunError("a process died, perhaps for lack of memory; go on with fewer --jobs") from None
 
 
 def _store(files: dict[str, bytes], folder: Path) -> None:

@@ -120,9 +120,8 @@ def _titles(blocks: list[tuple[str, dict[str, Any]]]) -> list[str]:
 
 def _label(trials: list[Trial]) -> None:
     settings, defenses, attacks, methods = [], [], [], []
-    for trial, (table, chain) in zip(
-        trials, without_folders([[t.table, t.chain] for t in trials]), strict=True
-    ):
+    shortened = without_folders([[trial.table, trial.chain] for trial in trials])
+    for trial, (table, chain) in zip(trials, shortened, strict=True):
         method, defense = _block(table, "method"), _block(table, "defense")
         rest = {key: value for key, value in table.items() if key not in (*_NOT_A_SETTING, "data", "model")}
         data, model = _block(table, "data"), _block(table, "model")

@@ -42,11 +42,9 @@ class Chain:
     def require(self, count: int, tolerate: int) -> None:
         if self.least_rows(tolerate) > count:
             most = self.most_faulty(count, min(tolerate, count))
-            raise InputError(
-                f"{self.title} needs at least {self.least_rows(tolerate)} workers to tolerate {tolerate}, "
-                f"and there are {count}; "
-                + (f"lower tolerate to {most}, or use another chain" if most >= 0 else "use another chain")
-            )
+            need = f"{self.title} needs at least {self.least_rows(tolerate)} workers to tolerate {tolerate}"
+            mend = f"lower tolerate to {most}, or use another chain" if most >= 0 else "use another chain"
+            raise InputError(f"{need}, and there are {count}; {mend}")
         for stage in self._stages:
             count = stage.rows_made_from(count)
         if objection := self._rule.objection(count, tolerate):

@@ -55,9 +55,7 @@ class CenteredClipping(BaseRule):
     name: str = "centered-clipping"
     tau: float | None = setting(None, "The longest offset; by default the median one.", gt=0)
     iterations: int = setting(1, "The moves in a round.", ge=1, le=1000)
-    start: Annotated[Literal["median", "zero"], AnyCase] = setting(
-        "median", "Where it stands before the first round."
-    )
+    start: Annotated[Literal["median", "zero"], AnyCase] = setting("median", "Its first centre.")
 
     def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         previous = context.previous

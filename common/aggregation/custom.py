@@ -41,11 +41,9 @@ class Stage(_OnArrays, BaseStage):
         """The rows for the rest of the chain: more than 2f, and all finite."""
 
     def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Rows:
-        given = rows.to_array()
+        given, like = rows.to_array(), (rows.matrix.shape[1], rows.matrix.dtype)
         with blaming(self.name):
-            made = [
-                as_vector(row, given[0].size, given.dtype) for row in self.transform(given, faulty, context)
-            ]
+            made = [as_vector(row, *like) for row in self.transform(given, faulty, context)]
             if len(made) <= 2 * faulty or not np.isfinite(matrix := np.array(made)).all():
                 raise ValueError(f"a stage must return more than 2f = {2 * faulty} rows, all finite")
             if self.KEEPS_IDS and len(made) != len(given):

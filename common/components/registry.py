@@ -111,7 +111,5 @@ class Registry(Generic[Kind]):
         if missing := sorted(found.__abstractmethods__):
             raise ValueError(f"{title} must define {' and '.join(missing)}")
         if found.__init__ is not Component.__init__:
-            raise ValueError(
-                f"{title} needs no __init__ or @dataclass; declare each setting as in `rate: float = 0.1`"
-            )
+            raise ValueError(f"{title} needs no __init__ or @dataclass; write `rate: float = 0.1`")
         return cast(type[Kind], found)

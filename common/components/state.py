@@ -30,9 +30,7 @@ class State:
         elif isinstance(value, int | float | np.number | np.bool_):
             vars(self)[name] = value
         else:
-            raise TypeError(
-                f"state.{name} must be a number or a NumPy array of them, not {type(value).__name__}"
-            )
+            raise TypeError(f"state.{name} must be a number or an array of them, not {type(value).__name__}")
 
     def get(self, name: str, default: Any = None) -> Any:
         """That attribute, or `default` if it has not been set yet."""

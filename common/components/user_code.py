@@ -74,9 +74,7 @@ def blaming(reference: str = "", kind: type[Exception] = RunError) -> Iterator[N
         is_explained = isinstance(error, InputError | RunError | ProtocolError) and kind is RunError
         if not frames and (is_explained or not reference):
             raise
-        text = " ".join(
-            str(error).partition("For further information")[0].split()
-        )  # Without pydantic's link.
+        text = " ".join(str(error).split()).partition(" For further information")[0]  # pydantic's link.
         where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else short(reference)
         raise kind(f"{where}: {type(error).__name__}: {text[:300]}") from error
 

@@ -36,6 +36,10 @@ def _short(value: Any) -> str:
     return text if len(text) <= 80 else f"(digest {sha256(text.encode()).hexdigest()[:16]})"
 
 
+def _without(starts: tuple[str, ...], fingerprint: Mapping[str, str]) -> Fingerprint:
+    return {key: value for key, value in fingerprint.items() if not key.startswith(starts)}
+
+
 def of_run(table: Mapping[str, Any], digest: str | None) -> Fingerprint:
     """What a resume may not change, from the resolved settings as plain values."""
     fingerprint = {key: _short(value) for key, value in _flatten("", table) if key not in _FREE_ON_RESUME}
@@ -44,17 +48,13 @@ def of_run(table: Mapping[str, Any], digest: str | None) -> Fingerprint:
 
 def of_handshake(run: Fingerprint, dim: int, attackers: int) -> Fingerprint:
     """The number of attackers counts only because the rows are split among the other workers."""
-    fingerprint = {key: value for key, value in run.items() if not key.startswith(_SERVER_ONLY)}
-    return fingerprint | {"dim": str(dim), "attackers": str(attackers)}
+    return _without(_SERVER_ONLY, run) | {"dim": str(dim), "attackers": str(attackers)}
 
 
 def disagreements(server: Mapping[str, str], worker: Mapping[str, str]) -> str:
     """Where one side has no shared training file, how the other splits its file does not matter."""
     if "data.train" not in server or "data.train" not in worker:
-        server, worker = (
-            {key: value for key, value in fingerprint.items() if not key.startswith(_SHARED_DATA_ONLY)}
-            for fingerprint in (server, worker)
-        )
+        server, worker = (_without(_SHARED_DATA_ONLY, one) for one in (server, worker))
     return differences(server, worker, "on the server", "on the worker")
 
 

@@ -194,11 +194,8 @@ def explain(error: ValidationError, table: Any) -> str:
         return f"{key}: {cause}".lstrip(": ")
     if first["type"] == "missing":
         return f"{key}.{first['loc'][-1]}: this key is required".lstrip(".")
-    wanted = (
-        "a table" if entry["type"] == "model_type" else entry["msg"].removeprefix("Input should be ")
-        for other, entry in faults
-        if other == key
-    )
+    kinds = ("a table" if e["type"] == "model_type" else e["msg"] for other, e in faults if other == key)
+    wanted = (kind.removeprefix("Input should be ") for kind in kinds)
     return f"{key}: expected {' or '.join(dict.fromkeys(wanted))}, not {repr(first['input'])[:60]}"
 
 

@@ -48,9 +48,7 @@ class Settings(Section):
     rounds: int = setting(1000, "The steps to take. Round 0, which is dense, is the first.", ge=1, le=10**9)
     workers: int = setting(16, "Ids 0 to `workers - 1`, attackers included.", ge=1, le=MAX_ROWS)
     precision: Annotated[Literal["float32", "float64"], AnyCase] = setting("float32", "Of all the values.")
-    eval_every: int = derived(
-        "Rounds between evaluations; a hundredth of the run, or for torch a tenth.", ge=1
-    )
+    eval_every: int = derived("Rounds between evaluations; `rounds`/100, or for torch /10.", ge=1)
     checkpoint_every: int = derived("Rounds between checkpoints; `rounds`/5, within 100 to 1,000.", ge=1)
     round_timeout: Seconds = setting(60.0, "Seconds without progress, after which a worker is late.")
     grace: float | None = setting(None, "Seconds for the rest, once n - f have answered.", ge=0, le=1e7)

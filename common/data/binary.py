@@ -41,9 +41,7 @@ def read_npz(path: str, role: str) -> Source:
         except (ValueError, KeyError, MemoryError) as error:
             raise InputError(f"{path}: not plain arrays of numbers or text: {error}") from None
     if rows is None:
-        raise InputError(
-            f"{path}: it holds {', '.join(names.values())}; save the features as x, and the labels as y"
-        )
+        raise InputError(f"{path}: it holds {', '.join(names.values())}; save features as x, labels as y")
     return from_arrays(path, rows, labels)
 
 
@@ -59,9 +57,7 @@ def from_arrays(name: str, array: Any, labels: Array | None) -> Source:
     shape = tuple(array.shape[1:]) or (1,)
     is_numeric, has_rows = array.dtype.kind in "fiub", array.ndim and array.shape[0]
     if not (is_numeric and has_rows and 0 < math.prod(shape) <= MAX_FEATURES):
-        raise InputError(
-            f"{name}: expected rows of 1 to {MAX_FEATURES:,} numbers, not {array.dtype} {array.shape}"
-        )
+        raise InputError(f"{name}: rows need 1 to {MAX_FEATURES:,} numbers, not {array.dtype} {array.shape}")
     if isinstance(array, np.ndarray):
         rows: Features = np.ascontiguousarray(array.reshape(len(array), -1))
     else:
@@ -71,7 +67,7 @@ def from_arrays(name: str, array: Any, labels: Array | None) -> Source:
         one_each = labels.size == rows.shape[0] and labels.shape[:1] == (labels.size,)
         if not one_each or labels.dtype.kind not in "fiubUS":
             raise InputError(
-                f"{name}: there are {rows.shape[0]} rows, and labels of shape {labels.shape}; give one each"
+                f"{name}: {rows.shape[0]} rows have labels of shape {labels.shape}; give one each"
             )
         labels = labels.reshape(-1)
         labels = np.strings.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels

@@ -68,19 +68,13 @@ def load_private(section: DataSection, dtype: DType, shard: str | None) -> tuple
         names = ", ".join(f'"{name}"' for name in source.columns[:4]) + (
             ", ..." if len(source.columns) > 4 else ""
         )
-        raise InputError(
-            f"data.columns: declare them, so that all the workers agree on their order: [{names}]"
-        )
+        raise InputError(f"data.columns: declare them, so that all agree on their order: [{names}]")
     layout, scaling = None, _declared_scaling(section, width)
     if width and not user_code.split(path):
         layout = Layout(_shape(source, width), bool(section.zero_based), section.columns)
     own = prepared(source, layout, classes, scaling, dtype, narrow=not shard) if source else None
-    section = section.updated(
-        standardize=scaling is not None,
-        zero_based=bool(section.zero_based),
-        features=width or None,
-        classes=classes or None,
-    )
+    section = section.updated(standardize=scaling is not None, zero_based=bool(section.zero_based))
+    section = section.updated(features=width or None, classes=classes or None)
     test, train = (None, own) if shard else (own, None)
     return section, Dataset(layout, classes, scaling, test, train, [], None)
 

@@ -21,9 +21,7 @@ class DataSection(Section):
     train: FilePath | None = setting(None, "A file, `builtin:digits` or a Dataset. None: private data.")
     test: FilePath | None = setting(None, "A file or a Dataset to test on.")
     holdout: float = setting(0.0, "Or else the share of the training rows to test on.", ge=0, lt=1)
-    standardize: Annotated[bool | Literal["auto"], AnyCase] = setting(
-        "auto", "Scale the features; `auto` does if they look unscaled."
-    )
+    standardize: Annotated[bool | Literal["auto"], AnyCase] = setting("auto", "Scale the features.")
     split: Annotated[Split, SPLITS.validator] = setting(Iid(), "How the honest workers share the rows.")
     regression: bool = setting(False, "Pass the labels on as numbers, to a model of your own.")
     zero_based: bool | None = setting(None, "Whether LIBSVM indices count from 0; by the files.")

@@ -47,9 +47,8 @@ class Source:
             entry = int((~(np.abs(values) <= limit)).argmax())
             column = self.rows.indices[entry] if is_sparse(self.rows) else entry % self.rows.shape[1]
             where = f"in column {self.columns[column]!r}" if self.columns else f"at index {column}"
-            cause = (
-                "NaN; fill it in, or drop the row" if np.isnan(values[entry]) else f"too large for {dtype}"
-            )
+            is_nan = np.isnan(values[entry])
+            cause = "NaN; fill it in, or drop the row" if is_nan else f"too large for {dtype}"
             raise self.fault_at_entry(entry, f"the value {where} is {cause}")
 
 

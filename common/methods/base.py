@@ -66,10 +66,8 @@ class Method(Component):
 
     def resolve(self, dim: int, rows: int) -> Self:
         """Fill in the derived settings, where a worker holds `rows` rows of data."""
-        return self.updated(
-            uplink=self.uplink.resolve(self.width(dim), "method.uplink"),
-            downlink=self.downlink.resolve(self.width(dim), "method.downlink"),
-        )
+        uplink = self.uplink.resolve(self.width(dim), "method.uplink")
+        return self.updated(uplink=uplink, downlink=self.downlink.resolve(self.width(dim), "method.downlink"))
 
     def step_share(self, dim: int, workers: int) -> float:
         """The automatic step, as a multiple of 1/L. This one suits EF21."""

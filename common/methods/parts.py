@@ -129,17 +129,12 @@ class Parts:
         for (name, part), kind in zip(vars(self).items(), kinds, strict=True):
             if not isinstance(part, kind):
                 raise TypeError(f"the {name} must be an instance of byzwire.{kind.__name__}, not {part!r}")
-            if type(part).__bases__ == (kind,) and not any(
-                n[0] != "_" and hasattr(kind, n) for n in vars(type(part))
-            ):
-                raise TypeError(
-                    f"{type(part).__name__} overrides nothing of {kind.__name__}; is a name misspelt?"
-                )
+            hooks = vars(type(part)).keys() & {name for name in vars(kind) if not name.startswith("_")}
+            if type(part).__bases__ == (kind,) and not hooks:
+                raise TypeError(f"{type(part).__name__} overrides nothing of {kind.__name__}")
             vars(part)["_composed"] = True
         if self.downlink.repeats_step and type(self.optimiser).step is not Optimiser.step:
-            raise TypeError(
-                "with this downlink the workers repeat the step, so it takes no optimiser of yours"
-            )
+            raise TypeError("with this downlink the workers repeat the step, so yours cannot be used")
 
     def wants_dense(self, broadcast: Broadcast) -> bool:
         """Whether the reply to `broadcast` overwrites the row, uncompressed."""

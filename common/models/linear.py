@@ -67,9 +67,7 @@ class Logistic(Linear):
 
     def _outputs(self, classes: int) -> int:
         if classes != 2:
-            raise InputError(
-                f'model.kind: logistic needs 2 classes, and the data has {classes}; use "softmax"'
-            )
+            raise InputError(f'model.kind: logistic needs 2 classes, not {classes}; use "softmax"')
         return 1
 
 

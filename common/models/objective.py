@@ -39,9 +39,7 @@ class Batch:
 def require_complete(name: str, objective: Any) -> Any:
     dim = getattr(objective, "dim", None)
     if not (isinstance(dim, int | np.integer) and dim > 0 and hasattr(objective, "loss")):
-        raise InputError(
-            f"{user_code.short(name)} must give an object with a whole `dim`, and a method `loss`"
-        )
+        raise InputError(f"{user_code.short(name)} must give an object with a whole `dim` and a `loss`")
     return objective
 
 

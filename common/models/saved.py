@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -16,26 +16,23 @@ from byzwire.common.errors import InputError
 from byzwire.common.numerics import Array, Floats
 from byzwire.common.storage import versions
 
+if TYPE_CHECKING:
+    from byzwire.common.models.base import Model
+
 
 def _brief(values: Floats) -> Any:
     return values[0].item() if (values == values[0]).all() else values.tolist()
 
 
-def serialise(
-    kind: str, tensors: Mapping[str, Array], data: Dataset | None, scaling_in_metadata: bool
-) -> bytes:
+def serialise(model: "Model", tensors: Mapping[str, Array], data: Dataset | None) -> bytes:
     """With one key of metadata, since safetensors writes several in no fixed order."""
-    facts: dict[str, Any] = {"format": versions.MODEL, "kind": kind}
+    facts: dict[str, Any] = {"format": versions.MODEL, "kind": model.kind}
     if data:
         facts["classes"] = data.classes
     if data and data.layout:
-        facts |= {
-            "zero_based": data.layout.zero_based,
-            "shape": data.layout.shape,
-            "columns": data.layout.columns,
-        }
+        facts |= {key: getattr(data.layout, key) for key in ("zero_based", "shape", "columns")}
     scaling = {"center": data.scaling.center, "scale": data.scaling.scale} if data and data.scaling else {}
-    if scaling_in_metadata:
+    if model.SCALING_IN_METADATA:
         facts, scaling = facts | {name: _brief(values) for name, values in scaling.items()}, {}
     return bytes(save({**tensors, **scaling}, {"byzwire": json.dumps(facts)}))
 

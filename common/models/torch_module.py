@@ -39,6 +39,7 @@ def class_scores(outputs: Tensor) -> Tensor:
 class TorchModule:
     def __init__(self, settings: "TorchModel", dtype: DType, key: int) -> None:
         self.name = name = settings.factory
+        self.title = user_code.short(name)
         loss, build = settings.loss, settings.builder()
         self.dtype: torch.dtype = getattr(torch, dtype.name)
         self._threads = settings.threads
@@ -46,9 +47,7 @@ class TorchModule:
         with self.seeded(key):
             self.module = build()
         if not isinstance(self.module, nn.Module):
-            raise InputError(
-                f"{user_code.short(name)} must return an nn.Module, not {type(self.module).__name__}"
-            )
+            raise InputError(f"{self.title} must return an nn.Module, not {type(self.module).__name__}")
         if not self.module.training:
             self.module.train()
         self.module.to("cpu", self.dtype)
@@ -73,9 +72,7 @@ class TorchModule:
         self.trained = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
         self.parameters = list(self.trained.values())
         if not self.parameters or any(nn.parameter.is_lazy(parameter) for parameter in self.parameters):
-            raise InputError(
-                f"{user_code.short(self.name)}: the module needs trainable parameters, and no lazy ones"
-            )
+            raise InputError(f"{self.title}: the module needs trainable parameters, and no lazy ones")
         self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters])
         for parameter, view in zip(self.parameters, self.views(self.flat), strict=True):
             parameter.data = view
@@ -141,9 +138,7 @@ class TorchModule:
     def fitting_shape(self, shape: tuple[int, ...], declared: Sequence[int] | None) -> tuple[int, ...]:
         """The first that the module takes of: an image of one channel, the file's shape, a flat row."""
         if declared and (prod(declared) != prod(shape) or min(declared) < 1):
-            raise InputError(
-                f"model.input_shape: {list(declared)} does not hold a row's {prod(shape)} features"
-            )
+            raise InputError(f"model.input_shape: {list(declared)} does not hold {prod(shape)} features")
         guesses = [(1, *shape) if len(shape) == 2 else shape, shape, (prod(shape),)]
         shapes = [tuple(declared)] if declared else guesses
         problems = []
@@ -155,9 +150,7 @@ class TorchModule:
                 return candidate
             except InputError as error:
                 problems.append(f"as {candidate}, {error}")
-        raise InputError(
-            f"the module cannot take this data's rows ({'; '.join(problems)}); see model.input_shape"
-        )
+        raise InputError(f"the module cannot take these rows ({'; '.join(problems)}); see model.input_shape")
 
     def inputs(self, rows: Floats, shape: tuple[int, ...]) -> Tensor:
         return torch.from_numpy(rows).to(self.move_to_device(), self.dtype).view(-1, *shape)

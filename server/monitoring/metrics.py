@@ -72,9 +72,7 @@ class RunCollector(Collector):
         yield family("worker_bytes_total", "Bytes of one worker", ("worker", "layer", "direction"), samples)
         replies = sum(member.accepted for member in self._coordinator.rounds.members)
         dense = 2 * replies * plan.parameters.size * plan.parameters.dtype.itemsize
-        yield family(
-            "dense_bytes_total", "A dense vector each way for each accepted reply", (), [((), dense)]
-        )
+        yield family("dense_bytes_total", "Two dense vectors for each accepted reply", (), [((), dense)])
 
     def _times(self) -> Iterator[Metric]:
         meters = self._coordinator.meters
@@ -101,9 +99,7 @@ class RunCollector(Collector):
         for name, text, values in columns:
             yield family(name, text, ["worker"], (([worker], value) for worker, value in enumerate(values)))
         offences = (((s.worker, kind), s.offences[kind]) for s in members for kind in get_args(Offence))
-        yield family(
-            "worker_rejections_total", "Its messages that were not legal", ("worker", "reason"), offences
-        )
+        yield family("worker_rejections_total", "Its illegal messages", ("worker", "reason"), offences)
 
 
 def _histogram(name: str, text: str, durations: Durations) -> Metric:

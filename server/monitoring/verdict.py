@@ -58,9 +58,8 @@ def _causes(left_out: Sequence[int]) -> str:
         "or a class that few workers hold may look like an attack, which a lower defense.tolerate mends",
     ]
     if left_out:
-        causes.insert(
-            0, f"the data of workers {', '.join(map(str, left_out[:8]))} was left out of some rounds"
-        )
+        ids = ", ".join(map(str, left_out[:8]))
+        causes.insert(0, f"the data of workers {ids} was left out of some rounds")
     return "; ".join(causes)
 
 

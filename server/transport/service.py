@@ -112,6 +112,9 @@ class Service:
         now = time.monotonic()
         return bool(self._leaving) or any(now < deadline for deadline in self._back_by.values())
 
+    def all_have_left(self) -> bool:
+        return not self.joined and not self.expected_back()
+
     def evict_all(self) -> None:
         for streams in (self._arriving, self.joined, self._leaving):
             for stream in list(streams.values()):

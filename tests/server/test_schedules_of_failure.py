@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from byzwire.common.aggregation import AGGREGATORS
-from byzwire.common.aggregation.chain import Chain
 from byzwire.common.aggregation.base import BaseRule, BaseStage
+from byzwire.common.aggregation.chain import Chain
 from byzwire.common.config.schema import DEFAULT_CHAIN
 from byzwire.common.methods import METHODS
 from byzwire.common.wire import frames

@@ -100,9 +100,7 @@ class Mimic(Omniscient):
 
     def watches(self, honest: int, *, private: bool) -> bool:
         if self.worker >= honest > 0:
-            raise InputError(
-                f"attack.worker: mimic copies one of the {honest} honest workers, counted from 0"
-            )
+            raise InputError(f"attack.worker: mimic copies one of the {honest} honest workers, from 0")
         return super().watches(honest, private=private)
 
     def goal(self, turn: Turn) -> Floats:
