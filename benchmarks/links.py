@@ -46,8 +46,8 @@ def torch_top_k(vector, k):
 
 def bfloat16_top_k(vector, k):
     indices = np.sort(partitioned(vector, k))
-    algorithms = torch.from_numpy(vector[indices]).bfloat16().view(torch.int16).numpy()
-    return torch.from_numpy(sparse_trip(vector, indices, algorithms)[1].copy()).view(torch.bfloat16).float()
+    halves = torch.from_numpy(vector[indices]).bfloat16().view(torch.int16).numpy()
+    return torch.from_numpy(sparse_trip(vector, indices, halves)[1].copy()).view(torch.bfloat16).float()
 
 
 def rand_k(vector, k):

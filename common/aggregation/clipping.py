@@ -60,7 +60,8 @@ class CenteredClipping(BaseRule):
     def __call__(self, rows: Rows, faulty: int, context: AggregationContext) -> Floats:
         previous = context.previous
         if previous is None:
-            previous = rows.median() if self.start == "median" else np.zeros_like(rows.matrix[0])
+            width, dtype = rows.matrix.shape[1], rows.matrix.dtype
+            previous = rows.median() if self.start == "median" else np.zeros(width, dtype)
         for _ in range(self.iterations):
             lengths = rows.lengths(previous)
             tau = self.tau or statistics.median((lengths / 2).tolist()) * 2

@@ -25,8 +25,10 @@ class State:
         if name in self._in_place:
             self._in_place[name][...] = value
         elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            others = (other for key, other in vars(self).items() if key != name)
-            vars(self)[name] = value.copy() if any(np.may_share_memory(value, a) for a in others) else value
+            if value is not vars(self).get(name):
+                memory = value if value.base is None else value.base
+                shared = [a for a in vars(self).values() if a is memory or getattr(a, "base", None) is memory]
+                vars(self)[name] = value.copy() if shared else value
         elif isinstance(value, int | float | np.number | np.bool_):
             vars(self)[name] = value
         else:
