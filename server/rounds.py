@@ -44,6 +44,7 @@ class Rounds:
         self._chain = Chain(plan.settings.defense.chain)  # Its own, since a stage may have state.
         self.algorithm = ServerAlgorithm(plan.method.parts(), plan.context, x, plan.settings.workers, secret)
         self.members = [Member(worker) for worker in range(plan.settings.workers)]
+        self.round = 0  # The open round, or else the next to open; so also the number of steps taken.
         self.first = True  # No round has closed since the start or the resume.
         self.is_open = False
         self.working_every = min(plan.settings.round_timeout / 4, _MOST_SECONDS_OF_SILENCE)
@@ -58,10 +59,6 @@ class Rounds:
         self._broadcast: Broadcast | None = None
         self._snapshot: tuple[Broadcast, list[bytes]] | None = None
         self._least_faulty = plan.tolerate
-
-    @property
-    def round(self) -> int:
-        return self.algorithm.round
 
     def check_hello(self, frame: bytes) -> Hello:
         up = frames.parse(Up, frame)
@@ -191,6 +188,7 @@ class Rounds:
         self.first, self.is_open, self._snapshot = False, False, None
         with np.errstate(over="ignore", invalid="ignore"):  # Divergence is reported from the model.
             self.algorithm.step(aggregate)
+        self.round = self.algorithm.round
 
     def states(self) -> dict[str, State]:
         return self.algorithm.states() | {f"chain.{n}.": state for n, state in enumerate(self._chain.states)}
@@ -203,7 +201,8 @@ class Rounds:
         return {"rejected": self.rejected, "missed": self.missed, "in_step": in_step, "members": members}
 
     def restore(self, round: int, stamp: int, record: dict[str, Any]) -> None:
-        self.algorithm.round, self.rejected, self.missed = round, record["rejected"], record["missed"]
+        self.round = self.algorithm.round = round
+        self.rejected, self.missed = record["rejected"], record["missed"]
         for member, saved in zip(self.members, record["members"], strict=True):
             member.restore(saved)
             member.next_round = round

@@ -25,10 +25,10 @@ class State:
         if name in self._in_place:
             self._in_place[name][...] = value
         elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            if value is not vars(self).get(name):
-                memory = value if value.base is None else value.base
-                shared = [a for a in vars(self).values() if a is memory or getattr(a, "base", None) is memory]
-                vars(self)[name] = value.copy() if shared else value
+            held = self.__dict__
+            if value is not held.get(name):
+                is_shared = value.base is not None or id(value) in map(id, held.values())
+                held[name] = value.copy() if is_shared else value
         elif isinstance(value, int | float | np.number | np.bool_):
             vars(self)[name] = value
         else:

@@ -42,12 +42,11 @@ class BaseCompressor(Component):
 
     @abstractmethod
     def contract(self, vector: Floats, key: int) -> Message:
-        """The contractive form. The message may keep a reference to `vector`."""
+        """The contractive form. The caller may change `vector` afterwards."""
 
     def estimate(self, vector: Floats, key: int) -> Message:
         """The unbiased form, which only an unbiased compressor has."""
-        message = self.contract(vector, key)
-        return message.carrying(message.floats * (1 / self.alpha(vector.size)))
+        return self.contract(vector, key)
 
     def to_bytes(self, message: Message, size: int) -> bytes:
         return message.data if isinstance(message, Packed) else message.values.tobytes()

@@ -1,8 +1,5 @@
 """One direction of the link: a compressor, bound to the width, the precision and the random streams."""
 
-from copy import copy
-from typing import Self
-
 import numpy as np
 
 from byzwire.common.components import State, as_vector
@@ -23,10 +20,11 @@ class Codec:
         self.is_dense = compressor.ENCODING == DENSE
         self.longest = max(size * dtype.itemsize, compressor.longest(size, dtype))
 
-    def for_sender(self, state: State) -> Self:
+    def for_sender(self, state: State) -> "Codec":
         """A copy whose compressor remembers in `state`."""
-        codec = copy(self)
-        codec.state, codec._compressor = state, self._compressor.remembering(state)
+        compressor = self._compressor.remembering(state)
+        codec = Codec(compressor, self._size, self.dtype, self._streams, self._purpose)
+        codec.state = state
         return codec
 
     def _key(self, worker: int, round: int) -> int:

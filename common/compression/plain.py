@@ -16,7 +16,7 @@ class Identity(BaseCompressor):
         return 1.0
 
     def contract(self, vector: Floats, key: int) -> Message:
-        return Message(vector)
+        return Message(vector.copy())
 
     def from_bytes(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         return Message(read_values(data, size, dtype))
@@ -34,6 +34,11 @@ class RandK(Sparsifier):
     def contract(self, vector: Floats, key: int) -> Message:
         indices = subset(key, vector.size, self.k)
         return Message(vector[indices], indices, RAND_K)
+
+    def estimate(self, vector: Floats, key: int) -> Message:
+        message = self.contract(vector, key)
+        message.values *= 1 / (self.k / vector.size)
+        return message
 
     def from_bytes(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         return Message(read_values(data, self.k, dtype), subset(key, size, self.k), RAND_K)

@@ -25,7 +25,7 @@ class ServerAlgorithm:
 
     def __init__(self, parts: Parts, context: Context, x: Floats, workers: int, secret: Streams) -> None:
         self.parts, self.context, self.secret = parts, context, secret
-        self.round = 0  # The open round, or else the next to open; so also the number of steps taken.
+        self.round = 0  # The steps taken.
         matrices = {name: np.zeros((workers, context.width), x.dtype) for name in parts.uplink.mirrored}
         self.state = State(x=x, **{parts.uplink.mirrored[name]: rows for name, rows in matrices.items()})
         self.mirrors = [State(**{name: rows[w] for name, rows in matrices.items()}) for w in range(workers)]
@@ -62,6 +62,7 @@ class WorkerAlgorithm:
     def __init__(self, parts: Parts, context: Context, loss: Loss, id: int) -> None:
         self.parts, self.context, self.loss, self.id = parts, context, loss, id
         self.round = self.phase = 0  # Those of the latest broadcast.
+        self._rng: np.random.Generator | None = None
         x = np.zeros(context.parameters.size, context.parameters.dtype)
         self.state = State(x=x, **{name: np.zeros(context.width, x.dtype) for name in parts.uplink.mirrored})
         self.codec = context.uplink.for_sender(State())
@@ -72,7 +73,7 @@ class WorkerAlgorithm:
     def follow(self, broadcast: Broadcast) -> None:
         """Move x. A worker that fell behind follows several broadcasts before it replies to the last."""
         self.round, self.phase = broadcast.round, broadcast.phase
-        vars(self).pop("rng", None)
+        self._rng = None
         if broadcast.snapshot:
             self.state.x = broadcast.message.values
         else:
@@ -91,7 +92,8 @@ class WorkerAlgorithm:
         return Message(row, overwrite=True)
 
     def answer(self, broadcast: Broadcast) -> Message:
-        return self.mirror(self.draft(broadcast), broadcast)
+        self.parts.uplink.apply(self.state, message := self.draft(broadcast), broadcast)
+        return message
 
     def mirror(self, message: Message, broadcast: Broadcast) -> Message:
         self.parts.uplink.apply(self.state, message, broadcast)
@@ -104,9 +106,10 @@ class WorkerAlgorithm:
         """That of the stream for this round's minibatch, and for the model's own draws, such as dropout."""
         return self.context.streams.key(Purpose.MINIBATCH, self.id, self.round)
 
-    @cached_property
+    @property
     def rng(self) -> np.random.Generator:
-        return generator(self.context.streams.key(Purpose.METHOD, self.id, self.round))
+        self._rng = self._rng or generator(self.context.streams.key(Purpose.METHOD, self.id, self.round))
+        return self._rng
 
     def gradient(self, batch: int | None = None, at: Floats | None = None) -> Floats:
         """At x or else `at`, on this round's `batch` rows or else on all, in a new array."""

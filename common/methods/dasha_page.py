@@ -5,7 +5,9 @@ h tracks the local gradient with PAGE; g, which the server mirrors, chases h thr
 
 import math
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Self
+
+import numpy as np
 
 from byzwire.common.components import derived
 from byzwire.common.compression.message import Message
@@ -14,7 +16,7 @@ from byzwire.common.methods.downlinks import SendAggregate
 from byzwire.common.methods.estimators import HEADS, GradientChange
 from byzwire.common.methods.marina import VarianceReduced
 from byzwire.common.methods.parts import Feedback, Parts
-from byzwire.common.numerics import Floats
+from byzwire.common.numerics import Floats, kernel
 
 
 class DashaPage(VarianceReduced):
@@ -46,8 +48,10 @@ class Page(GradientChange):
     def estimate(self, worker: WorkerAlgorithm) -> Floats:
         if worker.phase == HEADS:
             return self.start(worker)
-        worker.state.h = h = super().estimate(worker) + worker.state.h
-        return cast(Floats, h)
+        h = super().estimate(worker)
+        h += worker.state.h
+        worker.state.h = h
+        return h
 
 
 @dataclass
@@ -62,6 +66,14 @@ class Dasha(Feedback):
         worker.state.h = row
 
     def send(self, worker: WorkerAlgorithm) -> Message:
-        state, before = worker.state, worker.state.h
+        state, before, change = worker.state, worker.state.h, np.empty_like(worker.state.g)
         state.h = worker.estimate()
-        return worker.compress(state.h - before - self.momentum * (state.g - before))
+        _chase(state.h, before, state.g, self.momentum, change)
+        return worker.compress(change)
+
+
+@kernel
+def _chase(h: Floats, before: Floats, g: Floats, momentum: float, out: Floats) -> None:
+    rounded = out.dtype.type(momentum)
+    for j in range(out.size):
+        out[j] = h[j] - before[j] - rounded * (g[j] - before[j])

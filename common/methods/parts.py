@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 class Part:
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_composed" in vars(self):
+        if getattr(self, "_composed", False):
             raise AttributeError(f"keep `{name}` in worker.state or server.state, which are checkpointed")
         super().__setattr__(name, value)
 
@@ -132,7 +132,7 @@ class Parts:
             hooks = vars(type(part)).keys() & {name for name in vars(kind) if not name.startswith("_")}
             if type(part).__bases__ == (kind,) and not hooks:
                 raise TypeError(f"{type(part).__name__} overrides nothing of {kind.__name__}")
-            vars(part)["_composed"] = True
+            object.__setattr__(part, "_composed", True)
         if self.downlink.repeats_step and type(self.optimiser).step is not Optimiser.step:
             raise TypeError("with this downlink the workers repeat the step, so yours cannot be used")
 

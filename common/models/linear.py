@@ -78,22 +78,19 @@ class LinearTask(SupervisedTask):
         shapes = {"weight": (outputs, data.width) if outputs > 1 else (data.width,)}
         self.parameters = ParameterSpec(shapes | ({"bias": (outputs,)} if model.intercept else {}), dtype)
         super().__init__(data, model.penalty, outputs * data.width)
-        self._outputs, self._width, self._dtype = outputs, data.width, dtype
+        self._outputs, self._shape, self._dtype = outputs, (outputs, data.width), dtype
 
     def measure(self, x: Floats, examples: Examples, rows: Indices, key: int, scored: bool) -> Measurement:
-        gradient = np.empty(x.size, self._dtype)
-        return gradient, *self._pass(x, examples, rows, scored, gradient)
+        out, features = np.empty(x.size, self._dtype), examples.for_kernels
+        loss, accuracy = mean_gradient(features, examples.labels, rows, x, *self._shape, scored, out)
+        return out, loss, accuracy
 
     def value(self, x: Floats, examples: Examples, rows: Indices, key: int) -> float:
-        return self._pass(x, examples, rows, True, x[:0])[0]
+        return mean_gradient(examples.for_kernels, examples.labels, rows, x, *self._shape, True, x[:0])[0]
 
     def score(self, x: Floats, examples: Examples) -> tuple[float, float | None]:
-        return self._pass(x, examples, examples.rows, True, x[:0])
-
-    def _pass(
-        self, x: Floats, data: Examples, rows: Indices, scored: bool, out: Floats
-    ) -> tuple[float, float]:
-        return mean_gradient(data.for_kernels, data.labels, rows, x, self._outputs, self._width, scored, out)
+        features, labels = examples.for_kernels, examples.labels
+        return mean_gradient(features, labels, examples.rows, x, *self._shape, True, x[:0])
 
     def _sample(self, most: int) -> tuple[Examples, Indices]:
         train = self.own_examples(None)

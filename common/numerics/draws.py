@@ -5,6 +5,7 @@ A draw is a pure function of (seed, purpose, worker, round), so there is no gene
 
 import struct
 from enum import IntEnum
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Self
 
@@ -43,6 +44,7 @@ class Streams:
     def from_seed(cls, seed: int) -> Self:
         return cls(seed.to_bytes(8, "little"))
 
+    @lru_cache(maxsize=4)  # noqa: B019  In a simulation, both ends of a link ask for the same.
     def key(self, purpose: Purpose, worker: int = 0, round: int = 0) -> int:
         digest = blake2b(self._secret + _PLACE.pack(purpose, worker, round), digest_size=8).digest()
         return int.from_bytes(digest, "little", signed=True)
@@ -78,8 +80,9 @@ def _coarse_uniform(key: int, out: Floats) -> None:
 
 
 @kernel
-def _subset(key: int, size: int, taken: Indices, out: Indices) -> None:
+def _subset(key: int, size: int, out: Indices) -> None:
     """Floyd's algorithm on the bit set `taken`, which then gives the members in order."""
+    taken = np.zeros((size + 63) >> 6, np.int64)
     for counter in range(out.size):
         top = size - out.size + counter
         pick = np.int64(_word(key, counter) % np.uint64(top + 1))
@@ -137,7 +140,7 @@ def subset(key: int, size: int, count: int) -> Indices:
     if not 0 <= count <= size:
         raise ValueError(f"cannot draw {count} of {size}")
     out = np.empty(count, np.int64)
-    _subset(key, size, np.zeros((size + 63) >> 6, np.int64), out)
+    _subset(key, size, out)
     return out
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import byzwire
 from byzwire import InputError, RunError
+from byzwire.common.compression import COMPRESSORS
 from support.experiments import make_blobs, same_model, small
 from support.pseudocode import Problem, dm21
 
@@ -145,6 +146,17 @@ class Silent(byzwire.Estimator):
 class EveryRow(byzwire.Estimator):
     def estimate(self, worker):
         return worker.gradient_on(range(worker.loss.rows))
+
+
+class InPlace(byzwire.ErrorFeedback):
+    def send(self, worker):
+        worker.state.error += worker.estimate()
+        message = worker.contract(worker.state.error)
+        worker.state.error -= message.dense(13)
+        return message
+
+
+Library = byzwire.ErrorFeedback
 
 
 def made_of(role, part):
@@ -312,3 +324,14 @@ def test_a_slip_is_named_with_its_mend(code, blobs, changes, cause):
     given = given | {"name": f"{code}:{given['name']}"}
     with pytest.raises((InputError, RunError), match=cause):
         simulated(small(blobs) | ({"method": given} if key == "method" else {"defense": {"chain": given}}))
+
+
+@pytest.mark.parametrize("uplink", COMPRESSORS.members)
+def test_a_feedback_may_change_a_vector_that_it_has_compressed(code, blobs, uplink):
+    ours, theirs = (
+        simulated(
+            small(blobs, method={"name": f"{code}:made_of", "role": "uplink", "part": part, "uplink": uplink})
+        )
+        for part in ("InPlace", "Library")
+    )
+    assert same_model(ours, theirs)
