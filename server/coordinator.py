@@ -9,7 +9,6 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from byzwire.common.components import blaming
 from byzwire.common.config.plan import Plan
 from byzwire.common.errors import RunError
 from byzwire.common.numerics import Floats, Streams
@@ -96,7 +95,7 @@ class Coordinator:
 
     async def run(self, driver: Driver) -> None:
         """The one loop of every run. Call `report` afterwards."""
-        with blaming(self.plan.method.reference):
+        with self.plan.blaming:
             self._review(evaluate=True)
             await driver.gather()
             while not self.status and not driver.interrupted:

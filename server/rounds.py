@@ -253,10 +253,14 @@ class Rounds:
             raise ProtocolError("not a reply")
         reply = up.reply
         if reply.round != member.asked.round:
-            raise ProtocolError(f"a reply to round {reply.round}, not {member.asked.round}", "out_of_turn")
+            raise ProtocolError(
+                f"a reply to round {reply.round} instead of {member.asked.round}", "out_of_turn"
+            )
         dense = self.algorithm.parts.wants_dense(member.asked)
         if reply.overwrite != dense and (dense or not self._plan.settings.defense.accept_dense):
-            raise ProtocolError("a change, not a whole row" if dense else "a whole row, not a change")
+            raise ProtocolError(
+                "a change where a whole row was due" if dense else "a whole row, not a change"
+            )
         return reply
 
     def _apply(self, member: Member, reply: Reply, data: Buffer) -> None:

@@ -12,7 +12,6 @@ from typing import Any
 
 import grpc
 
-from byzwire.common.components import blaming
 from byzwire.common.errors import InputError, ProtocolError, RunError
 from byzwire.common.wire import frames, grpc_options
 from byzwire.common.wire.broadcasts import Broadcast
@@ -190,7 +189,7 @@ class Client:
 
     def _handle(self, event: Broadcast | Down) -> Iterable[bytes]:
         start = time.monotonic()
-        with blaming(self.participant.plan.method.reference):
+        with self.participant.plan.blaming:
             reply = self.participant.handle(event)
         self.compute_seconds += time.monotonic() - start
         return reply

@@ -3,9 +3,10 @@
 import inspect
 import re
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -62,21 +63,30 @@ def require_signature(
         raise InputError(f"{short(reference)} is called with {call}: {error}") from None
 
 
-@contextmanager
-def blaming(reference: str = "", kind: type[Exception] = RunError) -> Iterator[None]:
-    """Turn an exception into one line, with its place in a user's file, or else with `reference`."""
-    try:
-        yield
-    except Exception as error:
+@dataclass
+class blaming:
+    """Turns an exception into one line, with its place in a user's file, or else with `reference`.
+
+    It is a class, like `contextlib.suppress`, since a generator would cost each frame microseconds.
+    """
+
+    reference: str
+    kind: type[Exception] = RunError
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if not isinstance(error, Exception):
+            return
         files = {str(path) for folder in _folders.values() for path in folder.sources}
-        files.add(reference.rpartition(":")[0])
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
-        is_explained = isinstance(error, InputError | RunError | ProtocolError) and kind is RunError
-        if not frames and (is_explained or not reference):
-            raise
-        text = " ".join(str(error).split()).partition(" For further information")[0]  # pydantic's link.
-        where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else short(reference)
-        raise kind(f"{where}: {type(error).__name__}: {text[:300]}") from error
+        files.add(self.reference.rpartition(":")[0])
+        frames = [frame for frame in traceback.extract_tb(trace) if frame.filename in files]
+        is_explained = isinstance(error, InputError | RunError | ProtocolError) and self.kind is RunError
+        if frames or (self.reference and not is_explained):
+            text = " ".join(str(error).split()).partition(" For further information")[0]  # pydantic's link.
+            where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else short(self.reference)
+            raise self.kind(f"{where}: {type(error).__name__}: {text[:300]}") from error
 
 
 def as_vector(value: Any, size: int, dtype: DType) -> Floats:

@@ -30,7 +30,7 @@ def _imported_names(source: bytes) -> set[str]:
                     names.append(name)
                 case ast.Call(func=ast.Name("import_module") | ast.Attribute(attr="import_module")):
                     names += [str(given.value) for given in node.args if isinstance(given, ast.Constant)]
-    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"byzwire"}
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"byzwire", ""}
 
 
 def sources(file: Path) -> dict[Path, bytes]:

@@ -1,6 +1,7 @@
 """All that the server's rounds and a worker's protocol need. It holds no data and no model code."""
 
 from byzwire.common.aggregation.chain import Chain
+from byzwire.common.components import blaming
 from byzwire.common.compression.codec import Codec
 from byzwire.common.config import fingerprints
 from byzwire.common.config.schema import Settings
@@ -26,6 +27,7 @@ class Plan:
         downlink = Codec(method.downlink, width, parameters.dtype, streams, Purpose.DOWNLINK)
         step = float(method.step), method.schedule, method.weight_decay
         self.context = Context(parameters, width, *step, uplink, downlink, streams)
+        self.blaming = blaming(method.reference)  # For all that runs the method's parts.
         self.broadcasts = BroadcastCodec(downlink, parameters.size)
         self.fingerprint = fingerprints.of_run(settings.as_table(), digest)
         attackers = settings.workers - settings.honest

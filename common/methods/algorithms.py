@@ -11,8 +11,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from byzwire.common.components import State, as_vector
+from byzwire.common.components import State, as_vector, in_place
 from byzwire.common.compression.message import Message
+from byzwire.common.errors import ProtocolError
 from byzwire.common.methods.context import Context
 from byzwire.common.methods.parts import Parts
 from byzwire.common.models.base import Loss
@@ -32,6 +33,8 @@ class ServerAlgorithm:
         self.codec = context.downlink.for_sender(State())
         self.downlink = State()  # The downlink's own, so that an optimiser may use any name in `state`.
         self.pending: Message | None = None  # The next broadcast, if the step has had to make it already.
+        # What a user's own `apply` makes of a legal message is tried on a copy first.
+        self._is_built_in = parts.uplink.apply.__module__.startswith("byzwire.")
         parts.downlink.start(self)
 
     def states(self) -> dict[str, State]:
@@ -44,8 +47,19 @@ class ServerAlgorithm:
 
     def receive(self, worker: int, message: Message, broadcast: Broadcast) -> None:
         """Apply a reply to `broadcast` whole, or raise ProtocolError and change nothing."""
-        message.check(self.parts.uplink.base(self.mirrors[worker], broadcast))
-        self.parts.uplink.apply(self.mirrors[worker], message, broadcast)
+        uplink, mirror = self.parts.uplink, self.mirrors[worker]
+        message.check(uplink.base(mirror, broadcast))
+        if self._is_built_in:
+            return uplink.apply(mirror, message, broadcast)
+        trial = State(**{name: vector.copy() for name, vector in in_place(mirror).items()})
+        with np.errstate(all="ignore"):
+            uplink.apply(trial, message, broadcast)
+        if vars(trial).keys() != vars(mirror).keys():
+            raise TypeError("`apply` may set only the vectors that the feedback lists in `mirrored`")
+        if not all(np.isfinite(vector).all() for vector in vars(trial).values()):
+            raise ProtocolError("its row would overflow", "overflow")
+        for name, vector in vars(trial).items():
+            setattr(mirror, name, vector)
 
     def step(self, aggregate: Floats) -> None:
         self.state.aggregate = aggregate
@@ -92,8 +106,7 @@ class WorkerAlgorithm:
         return Message(row, overwrite=True)
 
     def answer(self, broadcast: Broadcast) -> Message:
-        self.parts.uplink.apply(self.state, message := self.draft(broadcast), broadcast)
-        return message
+        return self.mirror(self.draft(broadcast), broadcast)
 
     def mirror(self, message: Message, broadcast: Broadcast) -> Message:
         self.parts.uplink.apply(self.state, message, broadcast)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 
 import grpc
 
-from byzwire.common.components import blaming
 from byzwire.common.errors import ProtocolError, RunError
 from byzwire.common.wire.frames import GOODBYE, WORKING
 from byzwire.common.wire.grpc_options import Timing
@@ -184,7 +183,7 @@ class Service:
         member, awaited = self._rounds.members[worker], worker in self._rounds.awaited
         accepted, arrived = member.accepted, self._meters.lap("waiting")
         try:
-            with blaming(self._coordinator.plan.method.reference):
+            with self._coordinator.plan.blaming:
                 self._rounds.receive(worker, frame)
         except RunError as error:
             self._coordinator.fail(error)

@@ -159,6 +159,16 @@ class InPlace(byzwire.ErrorFeedback):
 Library = byzwire.ErrorFeedback
 
 
+class Amplifying(byzwire.NoFeedback):
+    def apply(self, mirror, message, broadcast):
+        mirror.g = 2 * message.dense(13)
+
+
+class Unlisted(byzwire.NoFeedback):
+    def apply(self, mirror, message, broadcast):
+        mirror.m = mirror.g = message.dense(13)
+
+
 def made_of(role, part):
     return byzwire.Parts(**{role: globals()[part]()})
 
@@ -308,6 +318,7 @@ def test_the_check_names_each_fault(code, blobs, fault, report):
             {"method": {"name": "made_of", "role": "estimator", "part": "Raw"}},
             "instance of byzwire.Estimator",
         ),
+        ({"method": {"name": "made_of", "role": "uplink", "part": "Unlisted"}}, "lists in `mirrored`"),
         ({"method": "heavy_rows"}, '"auto" cannot know'),
         ({"method": "with_step"}, "every method has the key `step`"),
         ({"method": "TextLink"}, "as byzwire.AnyCompressor"),
@@ -335,3 +346,10 @@ def test_a_feedback_may_change_a_vector_that_it_has_compressed(code, blobs, upli
         for part in ("InPlace", "Library")
     )
     assert same_model(ours, theirs)
+
+
+def test_no_attacker_overflows_a_row_through_a_users_feedback(code, blobs):
+    method = {"name": f"{code}:made_of", "role": "uplink", "part": "Amplifying", "uplink": "identity"}
+    with np.errstate(over="ignore", invalid="ignore"):
+        summary = byzwire.run(small(blobs, attack="huge", method=method), simulate=True).summary
+    assert summary["status"] == "finished" and summary["rejected_messages"] > 0

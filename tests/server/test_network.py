@@ -15,6 +15,7 @@ from byzwire.common.storage.results import read_history
 from byzwire.common.wire.grpc_options import Timing
 from byzwire.proto.byzwire_pb2 import Down, Up
 from byzwire.runtime.workers import make_workers
+from byzwire.server import policy
 from byzwire.server.monitoring import evaluator
 from byzwire.server.transport.authentication import Authenticator
 from byzwire.server.transport.listener import Listener
@@ -314,3 +315,28 @@ async def test_rounds_go_on_during_a_slow_evaluation_whose_row_keeps_its_own_rou
     expected = byzwire.run(table, simulate=True).history
     for key in ("round", "loss", "message_bytes_up"):
         assert [row[key] for row in history[1:]] == [row[key] for row in expected[1:]]
+
+
+async def test_a_large_aggregation_runs_beside_the_connections_and_no_row_changes_meanwhile(
+    blobs, monkeypatch
+):
+    monkeypatch.setattr(policy, "_VALUES_WORTH_A_THREAD", 0)
+    begun, release = threading.Event(), threading.Event()
+    async with cluster_of(small(blobs, grace=0, round_timeout=0.5, rounds=3)) as cluster:
+        aggregate, late = cluster.rounds.aggregate, cluster.rounds.members[6]
+
+        def held_up():
+            begun.set()
+            assert release.wait(60)
+            return aggregate()
+
+        cluster.rounds.aggregate = held_up
+        cluster.start(range(7))
+        cluster.clients[6].participant.delay = 1.5
+        await cluster.until(begun.is_set)
+        arrived = cluster.coordinator.meters.by_worker[6].message
+        before = arrived.up
+        await cluster.until(lambda: arrived.up > before)
+        assert not late.accepted and not cluster.rounds.algorithm.state.rows[6].any()
+        release.set()
+        assert (await cluster.done)["status"] == "finished" and late.accepted
