@@ -18,7 +18,6 @@ from byzwire.common.compression.message import Message
 from byzwire.common.config.fingerprints import disagreements
 from byzwire.common.config.plan import Plan
 from byzwire.common.errors import ProtocolError
-from byzwire.common.methods.algorithms import ServerAlgorithm
 from byzwire.common.numerics import Buffer, Floats, Streams
 from byzwire.common.wire import frames
 from byzwire.common.wire.broadcasts import Broadcast
@@ -42,7 +41,7 @@ class Rounds:
     def __init__(self, plan: Plan, x: Floats, secret: Streams) -> None:
         self._plan, self._uplink, self._secret = plan, plan.context.uplink, secret
         self._chain = Chain(plan.settings.defense.chain)  # Its own, since a stage may have state.
-        self.algorithm = ServerAlgorithm(plan.method.parts(), plan.context, x, plan.settings.workers, secret)
+        self.algorithm = plan.server_algorithm(x, secret)
         self.members = [Member(worker) for worker in range(plan.settings.workers)]
         self.round = 0  # The open round, or else the next to open; so also the number of steps taken.
         self.first = True  # No round has closed since the start or the resume.

@@ -7,7 +7,6 @@ from byzwire.common.components import State
 from byzwire.common.compression.message import Message
 from byzwire.common.config.plan import Plan
 from byzwire.common.errors import ProtocolError, RunError
-from byzwire.common.methods.algorithms import WorkerAlgorithm
 from byzwire.common.models.base import Loss
 from byzwire.common.numerics import Buffer
 from byzwire.common.storage.checkpoints import Checkpoint, CheckpointStore
@@ -26,7 +25,7 @@ class Participant:
 
     def __init__(self, plan: Plan, worker: int, loss: Loss, store: CheckpointStore | None = None) -> None:
         self.plan, self.worker, self._store = plan, worker, store
-        self.algorithm = WorkerAlgorithm(plan.method.parts(), plan.context, loss, worker)
+        self.algorithm = plan.worker_algorithm(loss, worker)
         self._checkpoints: dict[int, Checkpoint] = {}
         self._answer_from = self._next_round = 0
         self._has_answered = False

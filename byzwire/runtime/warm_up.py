@@ -5,6 +5,7 @@ import numpy as np
 from byzwire.common.components import State
 from byzwire.common.config.plan import Plan
 from byzwire.common.numerics import Floats, subtract_multiple, uniform
+from byzwire.common.numerics.vector_math import blend, pulled_change
 from byzwire.proto.byzwire_pb2 import Reply
 from byzwire.runtime.experiment import Experiment
 
@@ -19,6 +20,8 @@ def warm_up_links(plan: Plan) -> None:
     vector = _varied(plan.context.width, plan)
     for direction in (vector, np.frombuffer(vector.tobytes(), vector.dtype)):  # As made, and as received.
         subtract_multiple(vector.copy(), 0.0, direction)
+    blend(few := vector[:1].copy(), 0.0, few)
+    pulled_change(few, few, few, 0.0, few)
     for codec in (plan.context.uplink.for_sender(State()), plan.context.downlink.for_sender(State())):
         sent = codec.contract(vector, 0, 0)
         received = codec.decode(Reply(encoding=sent.encoding), codec.encode(sent), 0, dense=codec.is_dense)

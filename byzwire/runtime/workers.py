@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from byzwire.common.methods.algorithms import WorkerAlgorithm
 from byzwire.common.storage.checkpoints import CheckpointStore
 from byzwire.runtime.experiment import Experiment
 from byzwire.worker.attacks.attacker import Attacker
@@ -30,7 +29,7 @@ def make_workers(
     if watching and in_order:
         view = HonestView([made[worker].algorithm for worker in honest])
     elif watching:
-        view = Shadow([WorkerAlgorithm(plan.method.parts(), plan.context, loss(w), w) for w in honest])
+        view = Shadow([plan.worker_algorithm(loss(w), w) for w in honest])
     for w, chosen in attacks.items():  # An attacker holds all of the data.
         made[w] = Attacker(plan, w, loss(None), store(w), chosen, view if w in watching else blind)
     return [made[worker] for worker in ids]

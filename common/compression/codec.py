@@ -1,8 +1,6 @@
 """One direction of the link: a compressor, bound to the width, the precision and the random streams."""
 
-import numpy as np
-
-from byzwire.common.components import State, as_vector
+from byzwire.common.components import State
 from byzwire.common.compression.base import BaseCompressor
 from byzwire.common.compression.message import Message, read_values
 from byzwire.common.errors import ProtocolError
@@ -17,7 +15,7 @@ class Codec:
         self._compressor, self._size, self._streams, self._purpose = compressor, size, streams, purpose
         self.dtype = dtype
         self.state = State()
-        self.is_dense = compressor.ENCODING == DENSE
+        self.is_dense, self.may_remember = compressor.ENCODING == DENSE, bool(compressor.reference)
         self.longest = max(size * dtype.itemsize, compressor.longest(size, dtype))
 
     def for_sender(self, state: State) -> "Codec":
@@ -30,20 +28,14 @@ class Codec:
     def _key(self, worker: int, round: int) -> int:
         return self._streams.key(self._purpose, worker, round) if self._compressor.RANDOM else 0
 
-    def conform(self, vector: Floats) -> Floats:
-        """It may come from a user's method, and the kernels check no bounds."""
-        if type(vector) is np.ndarray and vector.shape == (self._size,):
-            return np.ascontiguousarray(vector, self.dtype)
-        return as_vector(vector, self._size, self.dtype)
-
     def contract(self, vector: Floats, worker: int, round: int) -> Message:
         """C(v): the legal message nearest to `vector`."""
-        return self._compressor.contract(self.conform(vector), self._key(worker, round))
+        return self._compressor.contract(vector, self._key(worker, round))
 
     def compress(self, vector: Floats, worker: int, round: int) -> Message:
         """Q(v), whose expectation is `vector`, if the compressor is unbiased, and otherwise C(v)."""
         form = self._compressor.estimate if self._compressor.unbiased else self._compressor.contract
-        return form(self.conform(vector), self._key(worker, round))
+        return form(vector, self._key(worker, round))
 
     def encode(self, message: Message) -> Buffer:
         """It may be a view of the message's values."""

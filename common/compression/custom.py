@@ -63,7 +63,7 @@ class Compressor(BaseCompressor):
             return data
 
         try:
-            return self.packed(vector, write, vector, key)
+            return self.packed(vector.copy(), write, vector, key)
         except ProtocolError as error:
             raise RunError(f"{self.title} cannot decode what it encoded: {error}") from None
 

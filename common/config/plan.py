@@ -5,8 +5,11 @@ from byzwire.common.components import blaming
 from byzwire.common.compression.codec import Codec
 from byzwire.common.config import fingerprints
 from byzwire.common.config.schema import Settings
+from byzwire.common.methods.algorithms import ServerAlgorithm, WorkerAlgorithm
 from byzwire.common.methods.context import Context
-from byzwire.common.numerics import ParameterSpec, Purpose, Streams
+from byzwire.common.methods.guarded import GuardedServer, GuardedWorker
+from byzwire.common.models.base import Loss
+from byzwire.common.numerics import Floats, ParameterSpec, Purpose, Streams
 from byzwire.common.wire.broadcasts import BroadcastCodec
 
 # Arrays of the model's size, beside the matrices, that a server and a worker hold at their peaks.
@@ -32,6 +35,14 @@ class Plan:
         self.fingerprint = fingerprints.of_run(settings.as_table(), digest)
         attackers = settings.workers - settings.honest
         self.handshake = fingerprints.of_handshake(self.fingerprint, parameters.size, attackers)
+
+    def server_algorithm(self, x: Floats, secret: Streams) -> ServerAlgorithm:
+        kind = GuardedServer if self.method.reference else ServerAlgorithm
+        return kind(self.method.parts(), self.context, x, self.settings.workers, secret)
+
+    def worker_algorithm(self, loss: Loss, worker: int) -> WorkerAlgorithm:
+        kind = GuardedWorker if self.method.reference else WorkerAlgorithm
+        return kind(self.method.parts(), self.context, loss, worker)
 
     @property
     def server_vectors(self) -> int:

@@ -11,9 +11,8 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from byzwire.common.components import State, as_vector, in_place
+from byzwire.common.components import State, as_vector
 from byzwire.common.compression.message import Message
-from byzwire.common.errors import ProtocolError
 from byzwire.common.methods.context import Context
 from byzwire.common.methods.parts import Parts
 from byzwire.common.models.base import Loss
@@ -33,8 +32,6 @@ class ServerAlgorithm:
         self.codec = context.downlink.for_sender(State())
         self.downlink = State()  # The downlink's own, so that an optimiser may use any name in `state`.
         self.pending: Message | None = None  # The next broadcast, if the step has had to make it already.
-        # What a user's own `apply` makes of a legal message is tried on a copy first.
-        self._is_built_in = parts.uplink.apply.__module__.startswith("byzwire.")
         parts.downlink.start(self)
 
     def states(self) -> dict[str, State]:
@@ -49,17 +46,7 @@ class ServerAlgorithm:
         """Apply a reply to `broadcast` whole, or raise ProtocolError and change nothing."""
         uplink, mirror = self.parts.uplink, self.mirrors[worker]
         message.check(uplink.base(mirror, broadcast))
-        if self._is_built_in:
-            return uplink.apply(mirror, message, broadcast)
-        trial = State(**{name: vector.copy() for name, vector in in_place(mirror).items()})
-        with np.errstate(all="ignore"):
-            uplink.apply(trial, message, broadcast)
-        if vars(trial).keys() != vars(mirror).keys():
-            raise TypeError("`apply` may set only the vectors that the feedback lists in `mirrored`")
-        if not all(np.isfinite(vector).all() for vector in vars(trial).values()):
-            raise ProtocolError("its row would overflow", "overflow")
-        for name, vector in vars(trial).items():
-            setattr(mirror, name, vector)
+        uplink.apply(mirror, message, broadcast)
 
     def step(self, aggregate: Floats) -> None:
         self.state.aggregate = aggregate
@@ -98,15 +85,17 @@ class WorkerAlgorithm:
         """Follow `broadcast`, and give a reply that is not mirrored yet. It is valid until the next one."""
         self.follow(broadcast)
         if not self.parts.wants_dense(broadcast):
-            if not isinstance(message := self.parts.uplink.send(self), Message):
-                raise TypeError("a feedback's `send` must return worker.contract(v) or worker.compress(v)")
-            return message
-        row = self.codec.conform(self.parts.estimator.start(self))
+            return self.parts.uplink.send(self)
+        row = self.first_row()
         self.parts.uplink.start(self, row)
         return Message(row, overwrite=True)
 
+    def first_row(self) -> Floats:
+        return self.parts.estimator.start(self)
+
     def answer(self, broadcast: Broadcast) -> Message:
-        return self.mirror(self.draft(broadcast), broadcast)
+        self.parts.uplink.apply(self.state, message := self.draft(broadcast), broadcast)
+        return message
 
     def mirror(self, message: Message, broadcast: Broadcast) -> Message:
         self.parts.uplink.apply(self.state, message, broadcast)
@@ -137,7 +126,7 @@ class WorkerAlgorithm:
         return self.loss.gradient_on(self.state.x, places, self.key)
 
     def estimate(self) -> Floats:
-        return self.codec.conform(self.parts.estimator.estimate(self))
+        return self.parts.estimator.estimate(self)
 
     def contract(self, vector: Floats) -> Message:
         """C(v): the legal message nearest to `vector`."""

@@ -16,7 +16,8 @@ from byzwire.common.methods.downlinks import SendAggregate
 from byzwire.common.methods.estimators import HEADS, GradientChange
 from byzwire.common.methods.marina import VarianceReduced
 from byzwire.common.methods.parts import Feedback, Parts
-from byzwire.common.numerics import Floats, kernel
+from byzwire.common.numerics import Floats
+from byzwire.common.numerics.vector_math import pulled_change
 
 
 class DashaPage(VarianceReduced):
@@ -68,12 +69,5 @@ class Dasha(Feedback):
     def send(self, worker: WorkerAlgorithm) -> Message:
         state, before, change = worker.state, worker.state.h, np.empty_like(worker.state.g)
         state.h = worker.estimate()
-        _chase(state.h, before, state.g, self.momentum, change)
+        pulled_change(state.h, before, state.g, self.momentum, change)
         return worker.compress(change)
-
-
-@kernel
-def _chase(h: Floats, before: Floats, g: Floats, momentum: float, out: Floats) -> None:
-    rounded = out.dtype.type(momentum)
-    for j in range(out.size):
-        out[j] = h[j] - before[j] - rounded * (g[j] - before[j])

@@ -40,9 +40,9 @@ class FadingError(ErrorFeedback):
     beta: float
 
     def send(self, worker: WorkerAlgorithm) -> Message:
-        sample, state = worker.estimate(), worker.state
-        message = worker.compress(sample + self.alpha * state.error)
-        state.error = message.taken_from(self.beta * state.error + sample)
+        sample, error = worker.estimate(), worker.state.error
+        message = worker.compress(sample + self.alpha * error)
+        error[:] = message.taken_from(self.beta * error + sample)
         return message
 
 
@@ -72,7 +72,8 @@ class SqueezeAggregate(Downlink):
         v = server.downlink.v
         server.downlink.v = aggregate + (server.pending.taken_from(v) if server.pending else v)
         # A resume makes the broadcast again, so a compressor's own state may change only in `broadcast`.
-        codec = server.codec.for_sender(copy_of(server.codec.state))
+        codec = server.codec
+        codec = codec.for_sender(copy_of(codec.state)) if codec.may_remember else codec
         message = codec.contract(server.downlink.v, 0, server.round + 1)
         server.pending = None if vars(codec.state) else message
         return message.dense(v.size)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from byzwire.common.methods.algorithms import WorkerAlgorithm
 from byzwire.common.methods.parts import Estimator
-from byzwire.common.numerics import Floats, subtract_multiple
+from byzwire.common.numerics import Floats
+from byzwire.common.numerics.vector_math import blend
 
 TAILS, HEADS = 0, 1  # The phases of a round: on heads, the workers refresh their estimates.
 
@@ -32,8 +33,7 @@ class Momentum(Minibatch):
     def estimate(self, worker: WorkerAlgorithm) -> Floats:
         v = worker.gradient(self.batch)
         if self.momentum:
-            v *= 1 - self.momentum
-            subtract_multiple(v, -self.momentum, worker.state.v)
+            blend(v, self.momentum, worker.state.v)
         worker.state.v = v
         return v
 

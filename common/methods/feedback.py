@@ -36,9 +36,10 @@ class ErrorFeedback(NoFeedback):
         worker.state.error = np.zeros_like(row)
 
     def send(self, worker: WorkerAlgorithm) -> Message:
-        owed = worker.estimate() + worker.state.error
-        message = worker.contract(owed)
-        worker.state.error = message.taken_from(owed)
+        error = worker.state.error
+        error += worker.estimate()
+        message = worker.contract(error)
+        error -= message.dense(error.size)
         return message
 
 

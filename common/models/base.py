@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -71,7 +72,7 @@ class Task(ABC):
     least_batch = 1
     has_gradient = True
 
-    @property
+    @cached_property
     def dim(self) -> int:
         return self.parameters.size
 

@@ -1,4 +1,4 @@
-"""Sums over long vectors that NumPy would do through a temporary as long, or with BLAS."""
+"""Arithmetic on long vectors that NumPy would do through a temporary as long, or with BLAS."""
 
 import numpy as np
 
@@ -28,3 +28,19 @@ def total_magnitude(vector: Floats) -> float:
     for j in range(vector.size):
         total += abs(vector[j])
     return total
+
+
+@kernel
+def blend(new: Floats, momentum: float, old: Floats) -> None:
+    """new = (1 - momentum) new + momentum old."""
+    share, kept = new.dtype.type(1 - momentum), new.dtype.type(momentum)
+    for j in range(new.size):
+        new[j] = share * new[j] + kept * old[j]
+
+
+@kernel
+def pulled_change(new: Floats, old: Floats, other: Floats, pull: float, out: Floats) -> None:
+    """out = new - old - pull (other - old)."""
+    rounded = out.dtype.type(pull)
+    for j in range(out.size):
+        out[j] = new[j] - old[j] - rounded * (other[j] - old[j])

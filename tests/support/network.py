@@ -54,7 +54,7 @@ class Cluster:
 
 @asynccontextmanager
 async def cluster_of(table, timing=None, token=token_of, watcher=None):
-    timing = timing or grpc_options.Timing()
+    timing, earlier = timing or grpc_options.Timing(), asyncio.all_tasks()
     with coordinator_of(experiment := prepare(table), watcher) as coordinator:
         authenticator = Authenticator(experiment.settings.workers, token)
         server = Listener(experiment.plan, "127.0.0.1:0", authenticator, timing=timing)
@@ -65,6 +65,9 @@ async def cluster_of(table, timing=None, token=token_of, watcher=None):
             for task in (cluster.done, *cluster.tasks.values()):
                 task.cancel()
             await asyncio.gather(cluster.done, *cluster.tasks.values(), return_exceptions=True)
+            # gRPC's last calls outlive its stop, and would report to this closed loop in the next test.
+            if left := asyncio.all_tasks() - earlier:
+                await asyncio.wait(left, timeout=1)
 
 
 @asynccontextmanager
