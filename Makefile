@@ -27,7 +27,9 @@ $(RUNNABLE): pyproject.toml constraints.txt
 demo: $(RUNNABLE)
 	$(BIN)/byzwire run
 
+# The tests start hundreds of processes, which are quicker with bytecode even where Python is told to write none.
 test: install
+	$(BIN)/python -m compileall -q byzwire common proto server worker
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-lowest:

@@ -62,7 +62,9 @@ def minimize(
     while queries + len(points) <= budget and least > target:
         values = np.array(function(points.reshape(-1, *start.shape).copy()), float).ravel()
         if values.size != len(points):
-            raise InputError(f"the function gave {values.size} values for {len(points)} points")
+            raise InputError(
+                f"the function gave {values.size} values for {len(points)} points; give one each"
+            )
         if not np.isfinite(values).all():
             raise RunError(f"the function is not finite after {queries} queries; lower `step` or `mu`")
         queries += len(points)

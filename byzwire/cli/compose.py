@@ -8,7 +8,9 @@ from byzwire.cli.options import OVERRIDES, File, option
 def compose(
     file: File,
     out: Path = option(..., "DIR", "The folder to make."),
-    server_rate: str | None = option(None, "RATE", "Cap the server's link: 100mbit, or OUT/IN."),
+    server_rate: str | None = option(
+        None, "RATE", "Cap the server's link: 100mbit, or OUT/IN as 1gbit/100mbit."
+    ),
     worker_rate: str | None = option(None, "RATE", "Cap each worker's link likewise."),
     data: str | None = option(None, "PATTERN", "The workers' private files, as in shards/part-{id}."),
     overrides: list[str] = OVERRIDES,

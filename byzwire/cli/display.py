@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import typer
@@ -40,7 +40,8 @@ def counter(noun: str, total: int | None = None) -> Iterator[Callable[..., None]
     description = TextColumn("{task.description}", markup=False)
     columns = BarColumn(), MofNCompleteColumn(), description, TimeRemainingColumn()
     due = 0.0
-    with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
+    bar = Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal)
+    with nullcontext() if bar.disable else bar:
         task = bar.add_task("starting", total=total)
 
         def show(

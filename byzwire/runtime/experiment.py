@@ -60,7 +60,9 @@ class Experiment:
         method = settings.method.resolve(task.dim, rows)
         method = method.updated(schedule=method.schedule.resolve(settings.rounds))
         if method.parts().estimator.needs_gradients and not task.has_gradient:
-            raise InputError(f"method.name: {method.title} needs the model's `gradient`, unlike zo-sgd")
+            raise InputError(
+                f"method.name: {method.title} needs the model's `gradient`; add it, or use zo-sgd"
+            )
         if self.data and self.data.train and min(rows, getattr(method, "batch", rows)) < task.least_batch:
             raise InputError(
                 f"method.batch: the model needs batches and shards of {task.least_batch} or more"

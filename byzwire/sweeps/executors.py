@@ -92,4 +92,6 @@ def cluster(address: str) -> Iterator[Executor]:
         try:
             yield client.get_executor(pure=False)
         except (KilledWorker, CancelledError) as error:
-            raise RunError(f"the cluster lost a cell ({type(error).__name__}); try again") from None
+            raise RunError(
+                f"the cluster lost a cell ({type(error).__name__}); repeat the command to go on"
+            ) from None

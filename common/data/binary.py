@@ -41,7 +41,9 @@ def read_npz(path: str, role: str) -> Source:
         except (ValueError, KeyError, MemoryError) as error:
             raise InputError(f"{path}: not plain arrays of numbers or text: {error}") from None
     if rows is None:
-        raise InputError(f"{path}: it holds {', '.join(names.values())}; save features as x, labels as y")
+        raise InputError(
+            f"{path}: it holds {', '.join(names.values())}; save the features as x, and the labels as y"
+        )
     return from_arrays(path, rows, labels)
 
 

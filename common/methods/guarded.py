@@ -17,7 +17,8 @@ class GuardedServer(ServerAlgorithm):
         """Its feedback may overflow on a legal message, so that is tried on a copy first."""
         uplink, mirror = self.parts.uplink, self.mirrors[worker]
         if type(uplink).apply is Feedback.apply:
-            return super().receive(worker, message, broadcast)
+            super().receive(worker, message, broadcast)
+            return
         message.check(uplink.base(mirror, broadcast))
         trial = State(**{name: vector.copy() for name, vector in vars(mirror).items()})
         with np.errstate(all="ignore"):

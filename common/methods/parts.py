@@ -131,7 +131,9 @@ class Parts:
                 raise TypeError(f"the {name} must be an instance of byzwire.{kind.__name__}, not {part!r}")
             hooks = vars(type(part)).keys() & {name for name in vars(kind) if not name.startswith("_")}
             if type(part).__bases__ == (kind,) and not hooks:
-                raise TypeError(f"{type(part).__name__} overrides nothing of {kind.__name__}")
+                raise TypeError(
+                    f"{type(part).__name__} overrides nothing of {kind.__name__}; is a name misspelt?"
+                )
             object.__setattr__(part, "_composed", True)
         if self.downlink.repeats_step and type(self.optimiser).step is not Optimiser.step:
             raise TypeError("with this downlink the workers repeat the step, so yours cannot be used")

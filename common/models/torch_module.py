@@ -150,7 +150,9 @@ class TorchModule:
                 return candidate
             except InputError as error:
                 problems.append(f"as {candidate}, {error}")
-        raise InputError(f"the module cannot take these rows ({'; '.join(problems)}); see model.input_shape")
+        raise InputError(
+            f"the module cannot take this data's rows ({'; '.join(problems)}); see model.input_shape"
+        )
 
     def inputs(self, rows: Floats, shape: tuple[int, ...]) -> Tensor:
         return torch.from_numpy(rows).to(self.move_to_device(), self.dtype).view(-1, *shape)
