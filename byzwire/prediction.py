@@ -9,7 +9,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from byzwire.common.components import locate, user_code
+from byzwire.common.components import user_code
+from byzwire.common.components.section import locate
 from byzwire.common.config.reading import parse_section
 from byzwire.common.config.schema import Settings
 from byzwire.common.config.stored import read_settings

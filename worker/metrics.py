@@ -21,9 +21,6 @@ class ClientCollector(Collector):
         yield family("client_compute_seconds_total", "Time spent on making replies", ["worker"], seconds)
         rows = (([worker], client.participant.algorithm.loss.evaluations) for worker, client in clients)
         yield family("client_gradient_evaluations_total", "Per-row gradients computed", ["worker"], rows)
-        traffic = (
-            ([worker, way], count)
-            for worker, client in clients
-            for way, count in [("up", client.bytes_up), ("down", client.bytes_down)]
-        )
-        yield family("client_bytes_total", "Message bytes", ["worker", "direction"], traffic)
+        up = [([worker, "up"], client.bytes_up) for worker, client in clients]
+        down = [([worker, "down"], client.bytes_down) for worker, client in clients]
+        yield family("client_bytes_total", "Message bytes", ["worker", "direction"], up + down)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import tomli_w
 
-from byzwire.common.components import locate, user_code
+from byzwire.common.components import user_code
+from byzwire.common.components.section import locate
 from byzwire.common.components.user_modules import sources
 from byzwire.common.config.reading import relocated
 from byzwire.common.data import formats

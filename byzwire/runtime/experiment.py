@@ -37,12 +37,11 @@ class Experiment:
         self.require_memory("a worker", WORKER_VECTORS)
         chain = settings.defense.chain_for(settings.method)
         tolerate = settings.defense.tolerance(Chain(chain), settings.workers)
-        self.settings = settings.updated(
-            data=section,
-            model=model,
-            method=self._resolve_method(settings),
-            defense=settings.defense.updated(tolerate=tolerate, chain=chain),
-        ).filled(
+        defense, method = (
+            settings.defense.updated(tolerate=tolerate, chain=chain),
+            self._resolve_method(settings),
+        )
+        self.settings = settings.updated(data=section, model=model, method=method, defense=defense).filled(
             eval_every=max(1, min(settings.rounds, 10_000) // model.EVALUATIONS),
             checkpoint_every=min(1000, max(100, settings.rounds // 5)),
         )

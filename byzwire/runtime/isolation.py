@@ -7,11 +7,11 @@ program. multiprocessing cannot start it, since that would run the program's mai
 import logging
 import os
 import signal
-import subprocess
 import sys
 from contextlib import nullcontext, suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, Pipe
+from subprocess import PIPE, Popen
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -25,16 +25,9 @@ from byzwire.runtime.settings import load
 
 def run_in_new_process(job: Job) -> Summary:
     ours, theirs = Pipe()
-    with (
-        ours,
-        subprocess.Popen(  # Leaving it closes its input, which asks a run still going to checkpoint and stop.
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-            stdin=subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
-            env=environment.with_defaults() | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,
-        ) as process,
-    ):
+    command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+    env = environment.with_defaults() | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    with Popen(command, stdin=PIPE, pass_fds=[theirs.fileno()], env=env, start_new_session=True) as process:
         theirs.close()
         try:
             ours.send(vars(job) | {"settings": job.settings.as_table(given_only=True), "watch": None})
@@ -44,7 +37,7 @@ def run_in_new_process(job: Job) -> Summary:
             raise RunError("the run's process died") from None
         finally:
             ours.close()
-            process.communicate()
+            process.communicate()  # Closes its input, which asks a run still going to checkpoint and stop.
     if isinstance(outcome, Exception):
         raise outcome
     return dict(outcome)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from byzwire.common.components import locate
+from byzwire.common.components.section import locate
 from byzwire.common.errors import InputError
 from byzwire.common.storage.checkpoints import CheckpointStore
 from byzwire.common.storage.keys import CERTIFICATE, Keys

@@ -14,15 +14,7 @@ from typing import Annotated, Any, Literal
 
 from byzwire.common.components import AnyCase, Section, setting, user_code
 from byzwire.common.components.user_modules import sources
-from byzwire.common.config.reading import (
-    assign,
-    key_parts,
-    overridden,
-    parse_section,
-    plain,
-    relocated,
-    with_texts,
-)
+from byzwire.common.config import reading
 from byzwire.common.errors import InputError
 from byzwire.runtime.settings import validated
 from byzwire.sweeps.labels import brief
@@ -45,10 +37,13 @@ class Cell:
 
 
 def cells_of(file: Path, overrides: Iterable[str]) -> tuple[list[Cell], Options]:
-    base = overridden(file, overrides)
-    grid, options = base.pop("grid", {}), parse_section(Options, base.pop("sweep", {}), f"{file}: sweep.")
+    base = reading.overridden(file, overrides)
+    grid, options = (
+        base.pop("grid", {}),
+        reading.parse_section(Options, base.pop("sweep", {}), f"{file}: sweep."),
+    )
     # Whole blocks first, so that a key inside one is not lost.
-    axes = dict(sorted(_axes("", grid), key=lambda axis: len(key_parts(axis[0]))))
+    axes = dict(sorted(_axes("", grid), key=lambda axis: len(reading.key_parts(axis[0]))))
     if not axes:
         raise InputError(f'{file}: add a [grid] of dotted keys with lists, as in "method.step" = [0.5, 1]')
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
@@ -79,15 +74,15 @@ def _with_each_step(choice: Any) -> list[Any]:
 
 
 def _cell(base: dict[str, Any], values: dict[str, Any], folder: Path, digest: Any) -> Cell:
-    table, refusal = plain(base), None
+    table, refusal = reading.plain(base), None
     try:
         for key, value in values.items():
-            assign(table, key, plain(value), "grid")
+            reading.assign(table, key, reading.plain(value), "grid")
         settings = validated(table, folder)
-        table, identity = settings.as_table(given_only=True), relocated(settings, digest)
+        table, identity = settings.as_table(given_only=True), reading.relocated(settings, digest)
     except InputError as error:
         refusal, identity = str(error), table
-    short = with_texts(values, user_code.short)
+    short = reading.with_texts(values, user_code.short)
     words = re.findall(r"[a-z0-9.]+", " ".join(map(brief, short.values())).lower())
     code = sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:10]
     return Cell(f"{'-'.join(words)[:60].strip('-.')}-{code}".lstrip("-"), values, table, refusal)

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import ValidationError
 
-from byzwire.common.components import BadKeyError, Registry, Section, locate, user_code
+from byzwire.common.components import BadKeyError, Registry, Section, user_code
 from byzwire.common.components.registry import Kind
+from byzwire.common.components.section import locate
 from byzwire.common.errors import InputError
 
 MAX_FILE_BYTES = 64 << 20

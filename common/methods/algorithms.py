@@ -115,8 +115,7 @@ class WorkerAlgorithm:
 
     def gradient(self, batch: int | None = None, at: Floats | None = None) -> Floats:
         """At x or else `at`, on this round's `batch` rows or else on all, in a new array."""
-        key = self.key if batch or self.loss.is_random else 0
-        x = self.state.x
+        x, key = self.state.x, self.key if batch or self.loss.is_random else 0
         return self.loss.minibatch(x if at is None else as_vector(at, x.size, x.dtype), batch, key)
 
     def gradient_on(self, rows: ArrayLike) -> Floats:

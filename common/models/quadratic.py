@@ -11,16 +11,8 @@ import numpy as np
 from byzwire.common.components import FilePath, setting
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.models.base import Loss, Model, Regularizer, Task
-from byzwire.common.numerics import (
-    DType,
-    Floats,
-    Indices,
-    ParameterSpec,
-    kernel,
-    reduction,
-    squared_norm,
-    uniform,
-)
+from byzwire.common.numerics import DType, Floats, Indices, ParameterSpec, kernel, reduction, squared_norm
+from byzwire.common.numerics.draws import uniform
 from byzwire.common.storage.results import Scores
 
 

@@ -110,12 +110,8 @@ class Meters:
         return {"startup": self._startup, "total": self.elapsed(), "median_round": self.rounds.median()}
 
     def record(self) -> dict[str, Any]:
-        return {
-            "bytes": self.bytes(),
-            "seconds": self.elapsed(),
-            "durations": list(self.rounds.steps.items()),
-            "waited_for": list(self.waited_for.items()),
-        }
+        counts = {"durations": list(self.rounds.steps.items()), "waited_for": list(self.waited_for.items())}
+        return {"bytes": self.bytes(), "seconds": self.elapsed(), **counts}
 
     def restore(self, record: dict[str, Any]) -> None:
         self.message = Flow(**record["bytes"]["message"])

@@ -23,6 +23,8 @@ _FREE_CALLS = 3  # An id that calls more often than this is made to wait, twice 
 _LONGEST_PAUSE = 2.0
 _SECONDS_TO_FORGET_A_CALL = 1.0
 
+Notify = Callable[[], None]
+
 log = logging.getLogger(__name__)
 
 
@@ -35,14 +37,10 @@ class Service:
         authenticator: Authenticator,
         port: int,
         timing: Timing,
-        changed: Callable[[], None],
+        changed: Notify,
     ):
-        self._coordinator = coordinator
-        self._rounds = coordinator.rounds
-        self._meters = coordinator.meters
-        self.authenticator = authenticator
-        self.timing = timing
-        self._changed = changed
+        self._coordinator, self._rounds, self._meters = coordinator, coordinator.rounds, coordinator.meters
+        self.authenticator, self.timing, self._changed = authenticator, timing, changed
         self._arriving: dict[int, Stream] = {}
         self.joined: dict[int, Stream] = {}
         self._leaving: dict[int, Stream] = {}
