@@ -12,6 +12,7 @@ from byzwire.common.config.schema import Defense
 from byzwire.common.data.section import DataSection
 from byzwire.common.data.splits import SPLITS
 from byzwire.common.methods import METHODS
+from byzwire.common.methods.local_steps import OPTIMIZERS
 from byzwire.common.methods.schedules import SCHEDULES
 from byzwire.common.models import MODELS
 from byzwire.runtime.settings import Attackers, ExperimentSettings
@@ -31,6 +32,7 @@ SECTIONS = {
     "`[model]`": (MODELS, "experiments.md#the-built-in-models"),
     "`[method]`": (METHODS, "methods.md"),
     "Compressors": (COMPRESSORS, "methods.md#compressors"),
+    "Local optimisers": (OPTIMIZERS, "methods.md#local-steps"),
     "Schedules": (SCHEDULES, "methods.md#schedules"),
     "`[defense]`": (Defense, "defences.md"),
     "Stages and rules": (AGGREGATORS, "defences.md#defences"),

@@ -3,18 +3,21 @@
 import logging
 import math
 import secrets
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from byzwire.common.config.plan import Plan
-from byzwire.common.errors import RunError
+from byzwire.common.errors import ProtocolError, RunError
 from byzwire.common.numerics import Floats, Streams
 from byzwire.common.storage import versions
 from byzwire.common.storage.results import Scores, Summary
-from byzwire.proto.byzwire_pb2 import Down, Stop
+from byzwire.proto.byzwire_pb2 import Description, Down, Stop
 from byzwire.server.folder import RunFolder
 from byzwire.server.migration import load_current
 from byzwire.server.monitoring.evaluator import Evaluator
@@ -25,6 +28,8 @@ from byzwire.server.roster import Member
 from byzwire.server.rounds import CUT_SHORT, Rounds
 
 _LOSS_GROWTH = 1e6  # A loss so many times the first is divergence, though the model is still finite.
+_SECONDS_OF_A_FREE_SAVE = 0.1
+_ROUNDS_TIME_PER_SAVE = 10  # As a multiple of what the save took.
 
 Status = Literal["finished", "diverged", "interrupted", "failed"]
 Watcher = Callable[["Coordinator"], None]
@@ -37,8 +42,9 @@ class ServedModel:
     """All that the server asks of a model: its first values, its file, and if it can be had its scores."""
 
     x: Floats
-    serialise: Callable[[Floats], bytes]
+    save: Callable[[Floats, Path], None]
     score: Callable[[Floats], Scores] = lambda _: Scores()
+    description: Description | None = None  # For sites that bring their own loops.
 
 
 class Driver(Protocol):
@@ -82,6 +88,7 @@ class Coordinator:
         self.evaluator = Evaluator(model.score)
         self._model = model
         self._saved_round = 0
+        self._next_save_at = 0.0
         self._evaluated_round = -1
         self._losses = Losses(folder.losses)
         self._stall = StallWatch(plan.method)
@@ -106,13 +113,16 @@ class Coordinator:
 
     async def _play_round(self, driver: Driver) -> None:
         rounds, meters = self.rounds, self.meters
-        stamp = _new_stamp() if (rounds.round + 1) % self.settings.checkpoint_every == 0 else 0
+        every = self.settings.checkpoint_every
+        stamp = _new_stamp() if every != "auto" and (rounds.round + 1) % every == 0 else 0
         meters.open_round()
         rounds.open(stamp)
         meters.lap("encoding")
         await driver.collect()
         if self.status or rounds.faulty() is None:
-            if not self.status and not driver.interrupted:
+            if not self.status and self.is_out_of_data():
+                self._review(evaluate=True, out_of_data=True)
+            elif not self.status and not driver.interrupted:
                 self.end("failed", self._why_no_quorum())
             return
         meters.end_waiting(rounds.awaited)
@@ -123,7 +133,31 @@ class Coordinator:
         meters.lap("evaluating")
         if stamp:
             self._save(stamp)
-            meters.lap("saving")
+        elif every == "auto" and (start := time.monotonic()) >= self._next_save_at:
+            self._save(_new_stamp())
+            if (seconds := time.monotonic() - start) > _SECONDS_OF_A_FREE_SAVE:
+                self._next_save_at = start + _ROUNDS_TIME_PER_SAVE * seconds
+        meters.lap("saving")
+
+    def is_out_of_data(self) -> bool:
+        """Whether too few sites have data left for a round."""
+        workers, done = self.settings.workers, sum(member.out_of_data for member in self.rounds.members)
+        return self.settings.model.EXTERNAL and workers - done < self.plan.chain.quorum(
+            workers, self.plan.tolerate
+        )
+
+    @property
+    def hands_out(self) -> bool:
+        """Whether the workers are to be brought to the final model. Only sites have a use for it."""
+        return self.settings.model.EXTERNAL and self.status in ("finished", "diverged") and not self._blown_up
+
+    def describe(self) -> bytes:
+        if self._model.description is None:
+            raise ProtocolError('its model is not of kind "external", so join it with `byzwire worker`')
+        down = Down(description=self._model.description)
+        down.description.round = self.rounds.round
+        down.description.points.extend(self.rounds.points)
+        return down.SerializeToString()
 
     def end(self, status: Status, reason: str | None = None) -> None:
         """The first cause stands, except that a failure outranks a clean end."""
@@ -138,7 +172,10 @@ class Coordinator:
         stamp = _new_stamp()
         saved_now = self._save(stamp) and not self.rounds.is_open
         reason = Stop.OVER if self.status in ("finished", "diverged") else Stop.PAUSED
-        return Down(stop={"reason": reason, "checkpoint": stamp if saved_now else 0}).SerializeToString()
+        stop = Stop(reason=reason, checkpoint=stamp if saved_now else 0)
+        if self.settings.model.EXTERNAL and self.status != "finished":  # A site's user sees no summary.
+            stop.detail = f"{self.status}" + (f": {self.reason}" if self.status == "diverged" else "")
+        return Down(stop=stop).SerializeToString()
 
     def report(self) -> Summary:
         """Write the model and the summary."""
@@ -146,7 +183,7 @@ class Coordinator:
         if self._evaluated_round != rounds.round:
             self._evaluate(urgent=True)
         self._record(wait=True)
-        summary = {
+        summary: Summary = {
             "format": versions.SUMMARY,
             "status": self.status,
             "reason": self.reason,
@@ -162,22 +199,27 @@ class Coordinator:
                 round(self.meters.waited_for[member.worker], 3) for member in rounds.members
             ],
         }
+        if self.settings.model.EXTERNAL:
+            summary["reported"] = [member.figures for member in rounds.members]
         try:
-            self.folder.write_model(self._model.serialise(self._model.x))
+            self.folder.write_model(partial(self._model.save, self._model.x))
             self.folder.write_summary(summary)
         except RunError as error:
             raise RunError(self.reason if self.status == "failed" else f"{error}; {self._way_on()}") from None
         return summary
 
-    def _review(self, *, evaluate: bool) -> None:
+    def _review(self, *, evaluate: bool, out_of_data: bool = False) -> None:
         x, round = self._model.x, self.rounds.round
         blown_up = not (-self._largest < x.min() and x.max() < self._largest)
         finished = self.rounds.algorithm.parts.optimiser.finished(self.rounds.algorithm)
+        if out_of_data:
+            ids = [member.worker for member in self.rounds.members if member.out_of_data]
+            finished = f"workers {ids} ran out of data after {round} of the {self.settings.rounds} rounds"
         over = round >= self.settings.rounds or bool(finished)
-        if evaluate or over or blown_up:
+        if (evaluate or over or blown_up) and self._evaluated_round != round:
             decides = over or blown_up or self.rounds.first or self.settings.target_grad_norm_sq is not None
             self._evaluate(urgent=decides)
-        self._record(wait=False)
+        self._record(wait=out_of_data)
         if blown_up or self._loss_has_exploded():
             self._blown_up = True
             mend = "lower method.step, or use a robust chain"
@@ -201,7 +243,9 @@ class Coordinator:
         if harm := self._losses.harm(left_out):
             self.end("diverged", harm)
         else:
-            self.end("finished", remark or self._losses.doubt(left_out))
+            self.end(
+                "finished", remark or self._losses.doubt(left_out, external=self.settings.model.EXTERNAL)
+            )
 
     def _left_out(self) -> list[Member]:
         return [member for member in self.rounds.members if member.aggregated < self.rounds.round]
@@ -233,7 +277,7 @@ class Coordinator:
         self._evaluated_round = rounds.round
         if self.suspicion and not rounds.first:
             synced = [member.worker for member in rounds.members if member.synced]
-            self.suspicion.update(rounds.algorithm.state.rows, synced)
+            self.suspicion.update(rounds.algorithm.rows, synced)
         flows = self.meters.bytes()
         totals = {f"{kind}_bytes_{way}": count for kind, flow in flows.items() for way, count in flow.items()}
         facts = totals | {"seconds": round(self.meters.elapsed(), 6)} | self._counts()
@@ -257,7 +301,8 @@ class Coordinator:
         rounds = self.rounds
         if rounds.round == self._saved_round or self._blown_up:
             return False
-        self._record(wait=True)  # A resume writes no row from before its checkpoint.
+        # A resume writes no row from before its checkpoint.
+        self._record(wait=self._evaluated_round != rounds.round)
         facts: dict[str, Any] = {"fingerprint": self.plan.fingerprint}
         facts |= {"rounds": rounds.record(), "meters": self.meters.record()}
         try:

@@ -3,7 +3,8 @@
 import csv
 import json
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -98,15 +99,19 @@ class RunFolder:
             file.truncate(sum(map(len, takewhile(stands, file))))
 
     def append_history(self, row: Mapping[str, float | None]) -> None:
-        with writing(self.path / HISTORY), (self.path / HISTORY).open("a", newline="") as file:
-            writer = csv.DictWriter(file, list(row), lineterminator="\n")
-            if not file.tell():
+        """The first row sets the columns, though a user's evaluation may give other figures later."""
+        with writing(self.path / HISTORY), (self.path / HISTORY).open("a+", newline="") as file:
+            file.seek(0)
+            header = next(csv.reader([file.readline()]))
+            writer = csv.DictWriter(file, header or list(row), extrasaction="ignore", lineterminator="\n")
+            file.seek(0, os.SEEK_END)
+            if not header:
                 writer.writeheader()
             writer.writerow(row)
 
-    def write_model(self, content: bytes) -> None:
+    def write_model(self, save: Callable[[Path], None]) -> None:
         with replacing(self.path / MODEL) as draft:
-            draft.write_bytes(content)
+            save(draft)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with replacing(self.path / SUMMARY) as draft:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from byzwire.common.numerics import Floats
 from byzwire.server.coordinator import Coordinator
-from byzwire.server.deadlines import Deadlines
+from byzwire.server.deadlines import LEAST_RATE, Deadlines
 from byzwire.server.transport.service import Service
 
 _SECONDS_TO_FINISH_ROUND = 5.0  # After a signal. Container engines allow 10 before they kill.
@@ -104,7 +104,7 @@ class Policy:
 
     async def aggregate(self) -> Floats:
         """A large one runs beside the connections, which meanwhile send on and answer health checks."""
-        if self._rounds.algorithm.state.rows.size < _VALUES_WORTH_A_THREAD:
+        if math.prod(self._rounds.algorithm.rows.shape) < _VALUES_WORTH_A_THREAD:
             return self._rounds.aggregate()
         async with self._service.rows_lock:
             return await asyncio.to_thread(self._rounds.aggregate)
@@ -133,7 +133,7 @@ class Policy:
 
         def quorate() -> bool:
             rounds.recall()
-            return rounds.faulty() is not None or self._is_over()
+            return rounds.faulty() is not None or self._is_over() or self._coordinator.is_out_of_data()
 
         end = self._join_by if rounds.first else now() + self._settings.join_timeout
         if await self._waiter.until(quorate, min(end, now() + 1)):
@@ -145,6 +145,7 @@ class Policy:
 
     async def see_off(self, stop: bytes) -> None:
         """Give the workers time to save their state and hang up."""
+        hands_out = self._coordinator.hands_out
         self._service.say_farewell(stop)
         now, service, self._waiter.cutoff = time.monotonic, self._service, math.inf
         in_step = {member.worker for member in self._rounds.members if member.synced and member.idle}
@@ -153,7 +154,8 @@ class Policy:
             return
         # One that misses this Stop would go on looking for a server.
         seconds = min(self._settings.round_timeout, _SECONDS_TO_FINISH_ROUND)
-        deadlines, end = Deadlines(now(), seconds, 0), now() + _SECONDS_TO_DRAIN
+        longest = self._longest if hands_out else 0
+        deadlines, end = Deadlines(now(), seconds, longest), now() + _SECONDS_TO_DRAIN + longest / LEAST_RATE
         while not await self._waiter.until(service.all_have_left, now() + 0.1):
             all_late = deadlines.latest(now(), self._service.activity(self._service.joined)) <= now()
             if (all_late and not self._service.expected_back()) or now() >= min(end, self._waiter.cutoff):

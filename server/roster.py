@@ -84,7 +84,10 @@ class Member:
     asked: Broadcast | None = None  # What it has yet to answer.
     away: bool = False  # A round has closed since its connection was lost.
     recalled: bool = False  # It was asked out of turn in this round, on this connection.
+    left: bool = False  # It has said that it will answer no more, in this session.
+    figures: dict[str, float] = field(default_factory=dict)  # As it last reported them.
     cuts: int = 0  # Connections lost.
+    out_of_data: bool = False  # That is why it left, and it has not answered since.
     rejections: int = 0  # Since it was last asked.
     offences: Counter[Offence] = field(default_factory=Counter)
 
@@ -97,7 +100,7 @@ class Member:
 
     @property
     def idle(self) -> bool:
-        return self.connection is not None and self.asked is None
+        return self.connection is not None and self.asked is None and not self.left
 
     @property
     def cut_is_news(self) -> bool:
@@ -105,7 +108,7 @@ class Member:
         return self.cuts <= 8 or self.cuts.bit_count() == 1
 
     def accept(self, evaluations: int) -> None:
-        self.asked, self.illegal = None, False
+        self.asked, self.illegal, self.out_of_data = None, False, False
         self.session.end_request()
         self.evaluations += evaluations
         self.accepted += 1

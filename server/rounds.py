@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from byzwire.common.aggregation.chain import Chain
+from byzwire.common.aggregation.rows import Rows
 from byzwire.common.components import State
 from byzwire.common.compression.message import Message
 from byzwire.common.config.fingerprints import disagreements
@@ -20,7 +21,8 @@ from byzwire.common.config.plan import Plan
 from byzwire.common.errors import ProtocolError
 from byzwire.common.numerics import Buffer, Floats, Streams
 from byzwire.common.wire import frames
-from byzwire.common.wire.broadcasts import Broadcast
+from byzwire.common.wire.broadcasts import NOTHING, Broadcast
+from byzwire.common.wire.figures import legal_figures
 from byzwire.common.wire.grpc_options import HEADER_BYTES
 from byzwire.proto.byzwire_pb2 import Down, Hello, Reply, Up, Welcome
 from byzwire.server.backlog import Backlog
@@ -53,7 +55,9 @@ class Rounds:
         self.rejected = 0
         self.missed = 0
         self.present = 0  # The rows in the latest aggregate.
-        self._backlog = Backlog(x.nbytes)
+        self._has_points = plan.method.LOCAL_STEPS
+        self._backlog = Backlog(x.nbytes, dense_reply=not self._has_points)
+        self._note_points()
         self._checkpoint = 0
         self._broadcast: Broadcast | None = None
         self._snapshot: tuple[Broadcast, list[bytes]] | None = None
@@ -68,6 +72,8 @@ class Rounds:
                 f"the worker speaks protocol {up.hello.version} and the server {frames.VERSION}; "
                 "install the same byzwire on both"
             )
+        if up.hello.describe:
+            return up.hello
         if found := disagreements(self._plan.handshake, up.hello.fingerprint):
             raise ProtocolError(f"the settings differ: {found}")
         return up.hello
@@ -89,7 +95,7 @@ class Rounds:
         member = self.members[worker]
         member.connection = None
         member.cuts += 1
-        if member.cut_is_news:
+        if member.cut_is_news and not member.left:
             log.warning("worker %d was disconnected in round %d (cut %d)", worker, self.round, member.cuts)
 
     def expel(self, worker: int) -> None:
@@ -105,11 +111,7 @@ class Rounds:
     def open(self, checkpoint: int = 0) -> None:
         """Ask every worker that is ready. `checkpoint` is a stamp for them to save their state under."""
         self.is_open, self._checkpoint = True, checkpoint
-        if self.round:
-            self._broadcast = broadcast = self.algorithm.parts.downlink.broadcast(self.algorithm)
-            broadcast.checkpoint = checkpoint
-            encoded = self._plan.broadcasts.encode(broadcast)
-            self._backlog.append(self.round, encoded, supersedes=broadcast.message.overwrite)
+        self._publish()
         oldest = self.round
         for member in self.members:
             member.recalled = False
@@ -122,7 +124,28 @@ class Rounds:
                 oldest = min(oldest, member.next_round)
                 if not member.asked and not member.away:  # It has only just lost its connection.
                     self.awaited.add(member.worker)
-        self._backlog.keep_from(oldest)
+        if not self._has_points:  # Else anyone may come with an older point.
+            self._backlog.keep_from(oldest)
+
+    def hand_out(self, worker: int) -> None:
+        """The run is over: bring that worker to the final model, and ask nothing of it."""
+        member = self.members[worker]
+        self._publish()
+        member.synced, member.asked = True, None
+        if member.next_round <= self.round:
+            encoded = [
+                Down(catch_up={"round": self.round + 1}).SerializeToString(),
+                *self._request(member)[1],
+            ]
+            member.next_round = self.round + 1
+            member.session.request = member.session.request + encoded
+            member.session.sent += len(encoded)
+            self._send(member, encoded)
+
+    @property
+    def points(self) -> list[int]:
+        """Those from which a worker can go on without a snapshot."""
+        return list(self._backlog.points)
 
     def recall(self) -> None:
         """Ask whoever is connected, despite any back-off, because the round is short of rows."""
@@ -136,7 +159,9 @@ class Rounds:
         member = self.members[worker]
         session = member.session
         try:
-            if session.assembly is None:
+            if frame in (frames.LEAVE, frames.OUT_OF_DATA) and not member.left:
+                self._let_go(member, out_of_data=frame == frames.OUT_OF_DATA)
+            elif session.assembly is None:
                 reply = self._expected(member, frames.parse(Up, frame))
                 if reply.remaining:
                     session.assembly = frames.Assembly(reply, self._uplink.longest, self.allocate)
@@ -171,7 +196,11 @@ class Rounds:
                 *(self.round, self.missing(), faulty),
             )
         present, state = np.array(sorted(self.fresh), np.int64), self.algorithm.state
-        return self._chain(state.rows, present, faulty, self._secret, self.round, state.get("aggregate"))
+        if (statistics := self.algorithm.statistics).size:  # Each stays within the honest workers' range.
+            drop = faulty if self._chain.robust else 0
+            state.x[-statistics.shape[1] :] = Rows.of(statistics, present).central_mean(drop)
+        rows, previous = self.algorithm.rows, state.get("aggregate")
+        return self._chain(rows, present, faulty, self._secret, self.round, previous)
 
     def close(self, aggregate: Floats) -> None:
         for worker in sorted(self.awaited):
@@ -188,6 +217,9 @@ class Rounds:
         with np.errstate(over="ignore", invalid="ignore"):  # Divergence is reported from the model.
             self.algorithm.step(aggregate)
         self.round = self.algorithm.round
+        self._note_points()
+        if self._plan.context.packs_rows and not self._chain.looks_back:  # It is a fifth of the memory.
+            del self.algorithm.state.aggregate
 
     def states(self) -> dict[str, State]:
         return self.algorithm.states() | {f"chain.{n}.": state for n, state in enumerate(self._chain.states)}
@@ -207,14 +239,42 @@ class Rounds:
             member.next_round = round
         for worker in record["in_step"]:
             self.members[worker].stamp = stamp
+        self._backlog.points.clear()
+        self._note_points()
+
+    def _note_points(self) -> None:
+        if self._has_points:
+            state = self.algorithm.downlink
+            self._backlog.points |= {state.point_before: self.round - 1} | {state.point: self.round}
+
+    def _publish(self) -> None:
+        if self.round > max(0, self._backlog.newest):
+            self._broadcast = broadcast = self.algorithm.parts.downlink.broadcast(self.algorithm)
+            broadcast.checkpoint = self._checkpoint
+            encoded = self._plan.broadcasts.encode(broadcast)
+            self._backlog.append(self.round, encoded, supersedes=broadcast.message.overwrite)
+
+    def _let_go(self, member: Member, *, out_of_data: bool) -> None:
+        member.desync()
+        member.left, member.out_of_data = True, out_of_data
+        self.awaited.discard(member.worker)
+        log.info(
+            "worker %d %s in round %d",
+            member.worker,
+            "ran out of data" if out_of_data else "left",
+            self.round,
+        )
 
     def _begin_session(self, member: Member, hello: Hello) -> None:
-        if member.synced and not member.stamp:
+        next_round = self._backlog.points.get(hello.point, -1) + 1
+        if member.synced and not member.stamp and next_round < max(1, member.next_round - 1):
             self._back_off(member, "came back without its state", accident=True)
         member.desync()
-        member.session = Session()
+        member.session, member.left = Session(), False
         member.synced = member.stamp != 0 and member.stamp in hello.checkpoints
-        if member.stamp and not member.synced:
+        if self._has_points:
+            member.next_round = self.round if member.synced else next_round
+        if member.stamp and not member.synced and not next_round:
             log.warning("worker %d lacks the checkpoint of this resume, so it resyncs", member.worker)
         self._welcome(member, Welcome(checkpoint=member.stamp if member.synced else 0), [])
 
@@ -231,15 +291,22 @@ class Rounds:
         welcome.working_every, welcome.schedule_rounds = self.working_every, self._plan.context.schedule.span
         self._send(member, [Down(welcome=welcome).SerializeToString(), *unread])
 
+    def _request(self, member: Member) -> tuple[Broadcast | None, list[bytes]]:
+        """The frames that bring a worker to this round, and the last broadcast among them."""
+        point = self.algorithm.downlink.point if self._has_points else 0
+        if point and member.next_round > self.round:
+            held = Broadcast(self.round, NOTHING, checkpoint=self._checkpoint, point=point, held=True)
+            return held, self._plan.broadcasts.encode(held)
+        if (member.synced or point) and (encoded := self._backlog.since(member.next_round)):
+            return self._broadcast, encoded
+        if self._snapshot is None:
+            values = Message(self.algorithm.parts.downlink.point(self.algorithm), overwrite=True)
+            snapshot = Broadcast(self.round, values, snapshot=True, checkpoint=self._checkpoint, point=point)
+            self._snapshot = snapshot, self._plan.broadcasts.encode(snapshot)
+        return self._snapshot
+
     def _ask(self, member: Member) -> None:
-        encoded = self._backlog.since(member.next_round) if member.synced else None
-        member.asked = self._broadcast
-        if encoded is None:
-            if self._snapshot is None:
-                point = Message(self.algorithm.parts.downlink.point(self.algorithm), overwrite=True)
-                snapshot = Broadcast(self.round, point, snapshot=True, checkpoint=self._checkpoint)
-                self._snapshot = snapshot, self._plan.broadcasts.encode(snapshot)
-            member.asked, encoded = self._snapshot
+        member.asked, encoded = self._request(member)
         member.synced, member.next_round, member.stamp, member.rejections = True, self.round + 1, 0, 0
         member.session.request = encoded
         member.session.sent += len(encoded)
@@ -267,6 +334,8 @@ class Rounds:
         message = self._uplink.decode(reply, data, member.worker, dense=reply.overwrite)
         self.algorithm.receive(member.worker, message, member.asked)
         member.accept(reply.evaluations)
+        if reply.figures:
+            member.figures = legal_figures(reply.figures)
         if self.algorithm.parts.uplink.keeps_rows or reply.round == self.round:
             self.fresh.add(member.worker)
         self.awaited.discard(member.worker)

@@ -8,7 +8,7 @@ from byzwire.common.compression.message import Message
 from byzwire.common.config.plan import Plan
 from byzwire.common.errors import ProtocolError, RunError
 from byzwire.common.models.base import Loss
-from byzwire.common.numerics import Buffer
+from byzwire.common.numerics import Buffer, Floats
 from byzwire.common.storage.checkpoints import Checkpoint, CheckpointStore
 from byzwire.common.wire.broadcasts import Broadcast
 from byzwire.common.wire.frames import VERSION, split
@@ -29,16 +29,32 @@ class Participant:
         self._checkpoints: dict[int, Checkpoint] = {}
         self._answer_from = self._next_round = 0
         self._has_answered = False
+        self.answered: tuple[int, Iterable[bytes]] = (
+            0,
+            (),
+        )  # The latest point that it trained from, and its reply.
         parts = plan.method, plan.method.uplink, plan.method.downlink
         self._runs_user_code = bool(plan.settings.model.code) or any(part.reference for part in parts)
 
-    def hello(self, session: int = 0, received: int = 0) -> bytes:
-        """The first frame of a new connection, which offers to go on with `session`, if it had one."""
+    def hello(self, session: int = 0, received: int = 0, point: int | None = None) -> bytes:
+        """The first frame of a new connection, which offers to go on with `session`, if it had one.
+
+        `point` is the one that it will hold once it has followed all that it has read.
+        """
+        point = self.algorithm.state.get("point") if point is None else point
         found = self._store.intact() if self._store else ()
         own = (one for one in found if one.facts.get("role", self.role) == self.role)
         self._checkpoints = {one.stamp: one for one in own if one.fits(self.states())}
         hello = {"version": VERSION, "fingerprint": self.plan.handshake, "checkpoints": [*self._checkpoints]}
-        return Up(hello=hello | {"session": session, "received": received}).SerializeToString()
+        return Up(
+            hello=hello | {"session": session, "received": received, "point": point}
+        ).SerializeToString()
+
+    def will_answer(self, event: Broadcast | Down) -> bool:
+        """Whether it must compute for this event, which is the next to handle."""
+        if not isinstance(event, Broadcast) or event.round < self._answer_from:
+            return False
+        return not event.point or event.point != self.answered[0]
 
     def is_steady(self, broadcast: Broadcast) -> bool:
         """Whether its answer will take about as long as earlier ones. With a user's code, nobody knows."""
@@ -52,7 +68,7 @@ class Participant:
             case "welcome":
                 self._begin(event.welcome)
             case "catch_up":
-                self._answer_from = event.catch_up.round
+                self._answer_from = max(self._answer_from, event.catch_up.round)
             case "rejection" if self.role == "honest":
                 log.warning("worker %d: the server rejected %s", self.worker, event.rejection.reason)
             case "stop":
@@ -66,6 +82,10 @@ class Participant:
     def message(self, broadcast: Broadcast) -> Message:
         return self.algorithm.answer(broadcast)
 
+    def statistics(self) -> Floats:
+        assert self.algorithm.own_loop, "only a site's own loop has any"
+        return self.algorithm.own_loop.statistics()
+
     def frames(self, up: Up, data: Buffer) -> Iterable[bytes]:
         """`up` is the reply without its `data`, which is the encoded message."""
         return split(up, up.reply, data)
@@ -78,14 +98,26 @@ class Participant:
         if broadcast.round < self._answer_from:
             self.follow(broadcast)
             return ()
+        if broadcast.point and broadcast.point == self.answered[0]:  # Local steps cannot be taken back.
+            reply = self.answered[1]
+        else:
+            reply = self._reply(broadcast)
+        if broadcast.point and isinstance(reply, list):
+            self.answered = broadcast.point, reply
+        if broadcast.checkpoint:  # Before the reply goes, so that the server's checkpoint implies this one.
+            self._save(broadcast.checkpoint)
+        return reply
+
+    def _reply(self, broadcast: Broadcast) -> Iterable[bytes]:
         loss, self._has_answered = self.algorithm.loss, True
         before, message = loss.evaluations, self.message(broadcast)
         up = Up()
         reply = up.reply
         reply.round, reply.encoding, reply.overwrite = broadcast.round, message.encoding, message.overwrite
         reply.evaluations = min(loss.evaluations - before, 2**32 - 1)
-        if broadcast.checkpoint:  # Before the reply goes, so that the server's checkpoint implies this one.
-            self._save(broadcast.checkpoint)
+        if self.algorithm.own_loop:
+            reply.figures.update(self.algorithm.own_loop.figures())
+            message.statistics = self.statistics() if self.plan.parameters.statistics else None
         return self.frames(up, self.algorithm.codec.encode(message))
 
     def _begin(self, welcome: Welcome) -> None:
@@ -97,8 +129,8 @@ class Participant:
                 raise ProtocolError("the server named a checkpoint that this worker did not offer")
             checkpoint = self._checkpoints[welcome.checkpoint]
             checkpoint.load_into(self.states())
-            self._next_round = checkpoint.round
-        elif welcome.round and self.role == "honest":
+            self._next_round, self.answered = checkpoint.round, (0, ())
+        elif welcome.round and self.role == "honest" and not self.plan.method.LOCAL_STEPS:
             log.warning("worker %d has no checkpoint for round %d, so it resyncs", self.worker, welcome.round)
 
     def _save(self, stamp: int) -> None:

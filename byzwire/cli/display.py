@@ -1,6 +1,7 @@
 """What a run shows: a progress bar on a terminal, plain lines elsewhere, and a summary at the end."""
 
 import logging
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -30,6 +31,9 @@ log = logging.getLogger(__name__)
 def _state(coordinator: Coordinator) -> str:
     loss, flow = coordinator.scores["loss"], coordinator.meters.message
     sent = f"{size_text(flow.up)} up, {size_text(flow.down)} down"
+    reported = [member.figures["loss"] for member in coordinator.rounds.members if "loss" in member.figures]
+    if loss is None and reported:
+        return f"median reported loss {statistics.median(reported):.4g}, {sent}"
     return sent if loss is None else f"loss {loss:.4g}, {sent}"
 
 
@@ -108,7 +112,6 @@ def summary_text(summary: Summary, settings: ExperimentSettings, out: Path) -> s
 
 
 def conclude(summary: Summary, job: Job) -> None:
-
     print(summary_text(summary, job.settings, job.out), flush=True)
     if summary["status"] == "interrupted":
         print("To continue, repeat the command with --resume and this folder as --out.")

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from byzwire.common.config.reading import Description
 from byzwire.common.errors import InputError, RunError
 from byzwire.common.numerics import Array
-from byzwire.common.storage.results import MODEL, read_history
+from byzwire.common.storage.results import MODEL, Summary, read_history
 from byzwire.runtime import simulation
 from byzwire.runtime.isolation import run_in_new_process
 from byzwire.runtime.job import Job
@@ -50,19 +50,27 @@ def run(
     Raises InputError for bad input and RunError for a run that failed. A run that diverges is a result, and
     says so in `summary["status"]`.
     """
+    with folder_for(out, resume) as folder:
+        job = Job(load(experiment), folder, resume, resumable=out is not None)
+        return result_of(job, simulation.simulate(job) if simulate else run_in_new_process(job))
+
+
+@contextmanager
+def folder_for(out: str | PathLike[str] | None, resume: bool) -> Iterator[Path]:
     if resume and out is None:
         raise InputError("resume: give `out`, the folder of the run to continue")
-    settings = load(experiment)
     with TemporaryDirectory(prefix="byzwire-") if out is None else nullcontext(out) as folder:
-        job = Job(settings, Path(folder), resume, resumable=out is not None)
-        summary = simulation.simulate(job) if simulate else run_in_new_process(job)
-        if summary["status"] == "interrupted":
-            raise KeyboardInterrupt
-        if summary["status"] == "failed":
-            raise RunError(summary["reason"])
-        if summary["status"] == "diverged":
-            log.warning("%s", summary["reason"])
-        return Result(summary, read_history(job.out), load_file(job.out / MODEL))
+        yield Path(folder)
+
+
+def result_of(job: Job, summary: Summary) -> Result:
+    if summary["status"] == "interrupted":
+        raise KeyboardInterrupt
+    if summary["status"] == "failed":
+        raise RunError(summary["reason"])
+    if summary["status"] == "diverged":
+        log.warning("%s", summary["reason"])
+    return Result(summary, read_history(job.out), load_file(job.out / MODEL))
 
 
 @contextmanager

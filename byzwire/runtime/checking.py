@@ -33,7 +33,9 @@ class _LateWorker(Simulation):
             own = self.participants[member.worker].algorithm
             if member.offences:
                 raise RunError(f"worker {own.id} sent an illegal message: {next(iter(member.offences))}")
-            pairs = {"row": (own.state.g, server.state.rows[own.id]), "point": (own.state.x, point)}
+            pairs = {"point": (own.state.x, point)}
+            if own.parts.uplink.mirrored:
+                pairs["row"] = own.state.g, server.state.rows[own.id]
             answered = member.worker in rounds.fresh and own.round == rounds.round
             for name, pair in pairs.items() if answered else ():
                 if not np.array_equal(*pair):

@@ -1,11 +1,13 @@
 """From settings to a run's pieces: the data, the model on it, and the plan with every default filled in."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 
 from byzwire.common.aggregation.chain import Chain
 from byzwire.common.components import user_code
+from byzwire.common.config.described import for_sites
 from byzwire.common.config.plan import WORKER_VECTORS, Plan
 from byzwire.common.config.schema import Settings
 from byzwire.common.data.dataset import Dataset
@@ -14,36 +16,52 @@ from byzwire.common.data.section import DataSection
 from byzwire.common.errors import InputError
 from byzwire.common.memory import THREADS_BYTES, require_memory, share_one_heap_if_limited
 from byzwire.common.methods.base import Method
-from byzwire.common.models.saved import SavedModel, serialise
-from byzwire.common.numerics import Purpose, Streams
+from byzwire.common.models.base import Task
+from byzwire.common.models.external import ExternalTask
+from byzwire.common.models.saved import SavedModel, save_model
+from byzwire.common.numerics import Floats, Purpose, Streams
 from byzwire.runtime.settings import ExperimentSettings
 from byzwire.server.coordinator import ServedModel
 
 MAX_DIM = 1_000_000_000
+EXTERNAL_WORKERS = (
+    "model.kind: an external model is trained by `byzwire server`, with sites that call byzwire.join"
+)
 
 
 class Experiment:
-    """`shard` is the path of a worker's private data. `local` says that all the workers run here."""
+    """`shard` is the path of a worker's private data. `local` says that all the workers run here.
+
+    `task` stands in for the one that the settings name.
+    """
 
     def __init__(
-        self, settings: ExperimentSettings, shard: str | None = None, *, local: bool = False
+        self,
+        settings: ExperimentSettings,
+        shard: str | None = None,
+        *,
+        local: bool = False,
+        task: Task | None = None,
     ) -> None:
         dtype, streams = np.dtype(settings.precision), Streams.from_seed(settings.seed)
         section, self.data = _load(settings, shard, local, streams)
         model = settings.model.resolve(self.data)
-        self.task = model.bind(self.data, dtype, settings.honest, streams.key(Purpose.MODEL))
+        self.task = task or model.bind(self.data, dtype, settings.honest, streams.key(Purpose.MODEL))
         if self.task.dim > MAX_DIM:
             raise InputError(f"model: {self.task.dim:,} parameters are above the limit of {MAX_DIM:,}")
-        self.require_memory("a worker", WORKER_VECTORS)
+        if not model.EXTERNAL:
+            self.require_memory("a worker", WORKER_VECTORS)
         chain = settings.defense.chain_for(settings.method)
         tolerate = settings.defense.tolerance(Chain(chain), settings.workers)
         defense, method = (
             settings.defense.updated(tolerate=tolerate, chain=chain),
             self._resolve_method(settings),
         )
+        steps = method.steps_per_round
+        every = math.ceil(min(1000, max(100, settings.rounds * steps // 5)) / steps)
         self.settings = settings.updated(data=section, model=model, method=method, defense=defense).filled(
             eval_every=max(1, min(settings.rounds, 10_000) // model.EVALUATIONS),
-            checkpoint_every=min(1000, max(100, settings.rounds // 5)),
+            checkpoint_every="auto" if model.EXTERNAL else every,
         )
         self.plan = Plan(self.settings, self.task.parameters, self.data.digest if self.data else None)
 
@@ -56,7 +74,9 @@ class Experiment:
         if rows is None:
             held = (self.data.shards or filter(None, [self.data.train])) if self.data else ()
             rows = min((shard.rows.size for shard in held), default=1)
-        method = settings.method.resolve(task.dim, rows)
+        method = settings.method.resolve(task.parameters.trained, rows)
+        if not settings.model.EXTERNAL:
+            method = method.with_local_rate(settings.model.LOCAL_RATES)
         method = method.updated(schedule=method.schedule.resolve(settings.rounds))
         if method.parts().estimator.needs_gradients and not task.has_gradient:
             raise InputError(
@@ -82,11 +102,11 @@ class Experiment:
         own = vectors * size + THREADS_BYTES
         require_memory((vectors + elsewhere) * size, what, mend, in_one_process=own)
 
-    def served_model(self) -> ServedModel:
+    def first_values(self) -> Floats:
         model, task = self.settings.model, self.task
         with np.errstate(over="ignore"):
             x = np.full(task.dim, model.init if isinstance(model.init, float) else 0.0, task.parameters.dtype)
-            if model.init is None:
+            if model.init is None or model.EXTERNAL:
                 task.start(x)
             elif isinstance(model.init, str):
                 try:
@@ -95,13 +115,26 @@ class Experiment:
                     raise InputError(f"model.init: {error}") from None
         if not np.isfinite(x).all():
             raise InputError(f"model.init: {model.init} is not finite in {x.dtype}")
-        return ServedModel(x, lambda x: serialise(model, task.tensors(x), self.data), task.evaluate)
+        return x
+
+    def served_model(self) -> ServedModel:
+        model, task, description = self.settings.model, self.task, None
+        if isinstance(task, ExternalTask):
+            description = task.description
+            description.settings = for_sites(self.settings)
+
+        def save(x: Floats, path: Path) -> None:
+            save_model(path, model, task.tensors(x), self.data)
+
+        return ServedModel(self.first_values(), save, task.evaluate, description)
 
 
 def _load(
     settings: Settings, shard: str | None, local: bool, streams: Streams
 ) -> tuple[DataSection | None, Dataset | None]:
     section, dtype = settings.data or DataSection(), np.dtype(settings.precision)
+    if settings.model.EXTERNAL and local:
+        raise InputError(EXTERNAL_WORKERS)
     if not settings.needs_data:
         if shard:
             raise InputError(f"--data: the {settings.model.kind} model takes no data")

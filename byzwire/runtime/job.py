@@ -11,6 +11,7 @@ from typing import Literal
 from byzwire.common.config.plan import WORKER_VECTORS
 from byzwire.common.config.stored import as_saved
 from byzwire.common.errors import InputError
+from byzwire.common.models.base import Task
 from byzwire.runtime.experiment import Experiment
 from byzwire.runtime.settings import ExperimentSettings
 from byzwire.server.coordinator import ServedModel, Watcher
@@ -31,17 +32,20 @@ class Job:
     started: float = field(default_factory=time.monotonic)
     watch: Callable[[], AbstractContextManager[Watcher | None]] = nullcontext
     resumable: bool = True
+    task: Task | None = None  # In the place of the one that the settings name.
 
     def prepare(self, mode: Mode) -> tuple[Experiment, ServedModel]:
-        return prepare(as_saved(self.settings, self.out) if self.resume else self.settings, mode)
+        return prepare(as_saved(self.settings, self.out) if self.resume else self.settings, mode, self.task)
 
     def folder(self, experiment: Experiment) -> RunFolder:
         return RunFolder(self.out, experiment.plan, resume=self.resume, resumable=self.resumable)
 
 
-def prepare(settings: ExperimentSettings, mode: Mode) -> tuple[Experiment, ServedModel]:
+def prepare(
+    settings: ExperimentSettings, mode: Mode, task: Task | None = None
+) -> tuple[Experiment, ServedModel]:
     """The experiment as its server sees it, and the first model. Refuses what cannot work."""
-    experiment = Experiment(settings, local=mode != "server")
+    experiment = Experiment(settings, local=mode != "server", task=task)
     plan, workers = experiment.plan, settings.workers
     who = f"a server {'for' if mode == 'server' else 'with'} {workers} workers"
     here, beside = (workers * WORKER_VECTORS if mode == where else 0 for where in ("simulation", "run"))

@@ -22,7 +22,8 @@ from byzwire.runtime.workers import make_workers
 from byzwire.server.coordinator import Coordinator
 from byzwire.server.transport.authentication import Authenticator
 from byzwire.server.transport.listener import Listener
-from byzwire.worker.client import Client, Route, take_part
+from byzwire.worker.client import Client, take_part
+from byzwire.worker.connection import Route
 
 _PROCESS_BYTES = 25 * 10**6  # What a forked worker does not share with the launcher, apart from its vectors.
 

@@ -26,7 +26,7 @@ def end_with_parent(number: int = signal.SIGKILL, pipe: int | None = None) -> No
 
 
 @contextmanager
-def on_signals(action: Callable[[], None]) -> Iterator[None]:
+def on_signals(action: Callable[[], object]) -> Iterator[None]:
     numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = [signal.signal(number, lambda *_: action()) for number in numbers]
     try:

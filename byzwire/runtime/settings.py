@@ -25,6 +25,8 @@ class ExperimentSettings(Settings):
 
     @model_validator(mode="after")
     def _one_is_honest(self) -> Self:
+        if self.attackers and self.model.EXTERNAL:
+            raise BadKeyError("attackers", "a site chooses that itself, by byzwire.join(..., attack=NAME)")
         if self.honest < 1:
             raise BadKeyError("attackers", f"they take all {self.workers} ids; leave one worker honest")
         return self

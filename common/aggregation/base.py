@@ -68,6 +68,7 @@ class BaseStage(Aggregator):
 class BaseRule(Aggregator):
     ROBUST: ClassVar[bool] = True
     NEEDS_IDS: ClassVar[bool] = False
+    LOOKS_BACK: ClassVar[bool] = False  # It reads `context.previous`.
 
     def objection(self, count: int, faulty: int) -> str | None:
         """Any other reason why it cannot work on `count` rows."""

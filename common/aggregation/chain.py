@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from byzwire.common.aggregation.base import AggregationContext, Aggregator, BaseRule
-from byzwire.common.aggregation.rows import Rows
+from byzwire.common.aggregation.rows import Matrix, Rows
 from byzwire.common.components import State
 from byzwire.common.errors import InputError
 from byzwire.common.numerics import Floats, Indices, Streams
@@ -21,6 +21,7 @@ class Chain:
             raise InputError(f"{self._rule.title} must know whose row is whose; remove {mixer.title}")
         self.robust = self._rule.ROBUST
         self.built_in = not any(part.reference for part in parts)
+        self.looks_back = not self.built_in or self._rule.LOOKS_BACK
         self.states = [State() for _ in parts]
         self.title = " then ".join(part.title for part in parts)
 
@@ -68,7 +69,7 @@ class Chain:
 
     def __call__(
         self,
-        matrix: Floats,
+        matrix: Matrix,
         present: Indices,
         faulty: int,
         secret: Streams,

@@ -52,6 +52,8 @@ class AdaptiveClipping(BaseStage):
 class CenteredClipping(BaseRule):
     """Karimireddy, He and Jaggi (2021): move the last aggregate by the mean clipped offset from it."""
 
+    LOOKS_BACK = True
+
     name: str = "centered-clipping"
     tau: float | None = setting(None, "The longest offset; by default the median one.", gt=0)
     iterations: int = setting(1, "The moves in a round.", ge=1, le=1000)

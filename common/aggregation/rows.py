@@ -1,9 +1,9 @@
 """The rows that a stage or a rule works on: some of the matrix's, or means of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -17,6 +17,19 @@ _LINE_BYTES = 64
 _FLOAT64 = np.dtype(np.float64)
 _NO_NETWORK = np.empty((0, 2), np.int64)
 _NO_MEANS = np.zeros(1, np.int64), np.empty(0, np.int64), np.empty(0)
+
+
+class PackedRows(Protocol):
+    """A matrix that is kept in a shorter form, and is never unpacked whole."""
+
+    shape: tuple[int, int]
+    dtype: DType
+
+    def windows(self, sources: Indices, span: tiles.Span, unit: int) -> Iterator[tuple[Floats, int, int]]:
+        """Matrices whose rows `sources` start with the columns from `first` to `end`, with those two."""
+
+
+Matrix = Floats | PackedRows
 
 
 class NotFiniteError(ArithmeticError):
@@ -55,12 +68,12 @@ def _add(total: Floats, part: Floats) -> Floats:
 class Rows:
     """A lazy view: making one costs nothing, and each question asked of it is one pass over the matrix."""
 
-    matrix: Floats
+    matrix: Matrix
     recipe: tiles.Recipe
     count: int
 
     @classmethod
-    def of(cls, matrix: Floats, present: Indices) -> Self:
+    def of(cls, matrix: Matrix, present: Indices) -> Self:
         return cls(matrix, tiles.Recipe(present, *_NO_MEANS), present.size)
 
     def means(self, members: Indices, size: int, factors: Floats | None = None) -> "Rows":
@@ -97,20 +110,21 @@ class Rows:
     def mean_around_median(self, kept: int) -> Floats:
         """Per column, the mean of the `kept` values nearest the median. Ties go to the smaller."""
         out = np.empty(self.matrix.shape[1], self.matrix.dtype)
-        self._each_block(tiles.mean_around_median, sorting_network(self.count), (self.count, kept), out)
+        self._each_block(tiles.mean_around_median, out, sorting_network(self.count), (self.count, kept))
         return out
 
     def clamp(self, vector: Floats, kept: int) -> None:
         """Per column, bring `vector` as near to the median as the nearest `kept` values all are."""
-        self._each_block(tiles.clamp, sorting_network(self.count), (self.count, kept), vector)
+        self._each_block(tiles.clamp, vector, sorting_network(self.count), (self.count, kept))
 
     def lengths(self, centre: Floats | None = None) -> Floats:
         """The distance of each row from `centre`, or from zero."""
         origin = np.zeros(self.matrix.shape[1], self.matrix.dtype) if centre is None else centre
 
         def part(span: tiles.Span) -> Floats:
-            out = np.zeros(self.count)
-            _require(tiles.offset_lengths(self.matrix, self.recipe, span, self._rows_tile(), origin, out))
+            out, tile = np.zeros(self.count), self._rows_tile()
+            for matrix, columns, at in self._windows(span):
+                _require(tiles.offset_lengths(matrix, self.recipe, columns, tile, origin[at:], out))
             return out
 
         return reduce(np.hypot, self._blocks(part))
@@ -119,7 +133,7 @@ class Rows:
         return self._sum(_NO_NETWORK, weights)
 
     def row(self, index: int) -> Floats:
-        if self._plain:
+        if self._plain and isinstance(self.matrix, np.ndarray):
             return np.array(self.matrix[self.recipe.sources[index]])
         return self.weighted_sum((np.arange(self.count) == index).astype(float))
 
@@ -135,7 +149,7 @@ class Rows:
         """
         factors = np.ones(self.count)
         gram = self._gram(factors)
-        if self.matrix.itemsize == 4:  # Products of float32 values always fit in float64.
+        if self.matrix.dtype.itemsize == 4:  # Products of float32 values always fit in float64.
             return gram, factors
         squares = gram.diagonal()
         shifts = np.where(squares < 1e-200, 600, np.where(squares < 1e200, 0, -600))
@@ -170,19 +184,35 @@ class Rows:
     def _blocks(self, work: Callable[[tiles.Span], Result]) -> list[Result]:
         return cores.by_blocks(work, self.recipe.sources.size, self.matrix.shape[1], _TILE_COLUMNS)
 
-    def _each_block(self, work: Callable[..., bool], *arguments: Any) -> None:
-        done = self._blocks(lambda span: work(self.matrix, self.recipe, span, self._rows_tile(), *arguments))
-        _require(all(done))
+    def _windows(self, span: tiles.Span) -> Iterable[tuple[Floats, tiles.Span, int]]:
+        """Arrays that hold the columns of `span`, each with its own span, and the column where it starts."""
+        if isinstance(self.matrix, np.ndarray):
+            return [(self.matrix, span, 0)]
+        windows = self.matrix.windows(self.recipe.sources, span, _TILE_COLUMNS)
+        return ((window, (0, end - first), first) for window, first, end in windows)
+
+    def _each_block(self, work: Callable[..., bool], out: Floats, *arguments: Any) -> None:
+        def part(span: tiles.Span) -> None:
+            tile = self._rows_tile()
+            for matrix, columns, at in self._windows(span):
+                _require(work(matrix, self.recipe, columns, tile, *arguments, out[at:]))
+
+        self._blocks(part)
 
     def _sum(self, network: Indices, weights: Floats) -> Floats:
         out = np.empty(self.matrix.shape[1], self.matrix.dtype)
         sources, bounds, members, factors = self.recipe
         if not network.size and (self._plain or members.size == bounds.size - 1 == self.count):
             sources, shares = (sources, weights) if self._plain else (sources[members], weights * factors)
-            if all(self._blocks(lambda span: tiles.plain_sum(self.matrix, sources, span, shares, out))):
+
+            def part(span: tiles.Span) -> bool:
+                windows = self._windows(span)
+                return all(tiles.plain_sum(rows, sources, own, shares, out[at:]) for rows, own, at in windows)
+
+            if all(self._blocks(part)):
                 return out
         # Also after a sum that was not finite, which may be mere rounding.
-        self._each_block(tiles.weighted_sum, network, weights, out)
+        self._each_block(tiles.weighted_sum, out, network, weights)
         return out
 
     def _gram(self, scales: Floats) -> Floats:
@@ -191,7 +221,8 @@ class Rows:
 
         def part(span: tiles.Span) -> Floats:
             out, scratch = np.zeros((padded, padded)), (self._rows_tile(), self._tile(padded, _FLOAT64))
-            _require(tiles.centred_gram(self.matrix, self.recipe, span, *scratch, network, scales, out))
+            for matrix, columns, _ in self._windows(span):
+                _require(tiles.centred_gram(matrix, self.recipe, columns, *scratch, network, scales, out))
             return out
 
         return np.ascontiguousarray(reduce(_add, self._blocks(part))[: self.count, : self.count])

@@ -1,7 +1,7 @@
 """What a compressor is."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Self
 
 from pydantic import model_validator
@@ -32,6 +32,10 @@ class BaseCompressor(Component):
         """Fill in the defaults for vectors of `size` values. `key` is this setting's path, for errors."""
         return self
 
+    def for_tensors(self, sizes: Sequence[int]) -> Self:
+        """The compressor of vectors in which tensors of these sizes lie end to end."""
+        return self
+
     def remembering(self, state: State) -> Self:
         """The compressor of one sender, if it has anything to keep between rounds."""
         return self
@@ -48,7 +52,13 @@ class BaseCompressor(Component):
         """The unbiased form, which only an unbiased compressor has."""
         return self.contract(vector, key)
 
-    def to_bytes(self, message: Message, size: int) -> bytes:
+    def drain(self, error: Floats, key: int) -> Message:
+        """The contractive form, which is also taken from `error`."""
+        message = self.contract(error, key)
+        error -= message.dense(error.size)
+        return message
+
+    def to_bytes(self, message: Message, size: int) -> Buffer:
         return message.data if isinstance(message, Packed) else message.values.tobytes()
 
     @abstractmethod

@@ -38,6 +38,7 @@ class Message:
     indices: Indices | None = None  # Ascending and in range. None: the vector is dense.
     encoding: Encoding = DENSE
     overwrite: bool = False  # A dense vector that replaces its target instead of being added to it.
+    statistics: Floats | None = None  # A model's running statistics, which travel exactly, after the vector.
 
     @property
     def floats(self) -> Floats:

@@ -152,7 +152,7 @@ class TopK(Sparsifier):
     def to_bytes(self, message: Message, size: int) -> bytes:
         assert message.indices is not None
         code = rice.encode(message.indices, size) if self.values == "exact" else b""
-        return super().to_bytes(message, size) + code
+        return bytes(super().to_bytes(message, size)) + code
 
     def from_bytes(self, data: Buffer, size: int, dtype: DType, key: int) -> Message:
         sent = dtype if self.values == "exact" else _BFLOAT16_BITS

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from byzwire.common.components import user_code
+from byzwire.common.numerics import ParameterSpec
 
 Fingerprint = dict[str, str]
 
@@ -44,6 +45,11 @@ def of_run(table: Mapping[str, Any], digest: str | None) -> Fingerprint:
     """What a resume may not change, from the resolved settings as plain values."""
     fingerprint = {key: _short(value) for key, value in _flatten("", table) if key not in _FREE_ON_RESUME}
     return fingerprint | ({"data.train": f"(digest {digest})"} if digest else {})
+
+
+def of_tensors(parameters: ParameterSpec) -> str:
+    listed = json.dumps([*parameters.shapes.items(), sorted(parameters.statistics)])
+    return f"(digest {sha256(listed.encode()).hexdigest()[:16]})"
 
 
 def of_handshake(run: Fingerprint, dim: int, attackers: int) -> Fingerprint:

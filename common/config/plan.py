@@ -1,8 +1,11 @@
 """All that the server's rounds and a worker's protocol need. It holds no data and no model code."""
 
+import math
+
 from byzwire.common.aggregation.chain import Chain
 from byzwire.common.components import blaming
 from byzwire.common.compression.codec import Codec
+from byzwire.common.compression.low_bit import LowBit
 from byzwire.common.config import fingerprints
 from byzwire.common.config.schema import Settings
 from byzwire.common.methods.algorithms import ServerAlgorithm, WorkerAlgorithm
@@ -14,6 +17,7 @@ from byzwire.common.wire.broadcasts import BroadcastCodec
 
 # Arrays of the model's size, beside the matrices, that a server and a worker hold at their peaks.
 _SERVER_VECTORS = 14
+_PACKED_SERVER_VECTORS = 6
 WORKER_VECTORS = 9
 
 
@@ -25,14 +29,17 @@ class Plan:
         self.method = method = settings.method
         self.chain, self.tolerate = Chain(settings.defense.chain), settings.defense.tolerate
         self.streams = streams = Streams.from_seed(settings.seed)
-        width = method.width(parameters.size)
-        uplink = Codec(method.uplink, width, parameters.dtype, streams, Purpose.UPLINK)
-        downlink = Codec(method.downlink, width, parameters.dtype, streams, Purpose.DOWNLINK)
+        width = method.width(parameters.trained)
+        uplink = Codec(method.uplink, width, parameters, streams, Purpose.UPLINK)
+        downlink = Codec(method.downlink, width, parameters, streams, Purpose.DOWNLINK)
         step = float(method.step), method.schedule, method.weight_decay
-        self.context = Context(parameters, width, *step, uplink, downlink, streams)
+        packs = method.LOCAL_STEPS and isinstance(method.uplink, LowBit) and not settings.defense.accept_dense
+        self.context = Context(parameters, width, *step, uplink, downlink, streams, packs)
         self.blaming = blaming(method.reference)  # For all that runs the method's parts.
         self.broadcasts = BroadcastCodec(downlink, parameters.size)
         self.fingerprint = fingerprints.of_run(settings.as_table(), digest)
+        if settings.model.EXTERNAL:  # No other setting says what its tensors are.
+            self.fingerprint["model.tensors"] = fingerprints.of_tensors(parameters)
         attackers = settings.workers - settings.honest
         self.handshake = fingerprints.of_handshake(self.fingerprint, parameters.size, attackers)
 
@@ -46,7 +53,11 @@ class Plan:
 
     @property
     def server_vectors(self) -> int:
-        return len(self.method.parts().uplink.mirrored) * self.settings.workers + _SERVER_VECTORS
+        if self.context.packs_rows:
+            message = self.context.uplink.compressor.longest(self.context.width, self.parameters.dtype)
+            share = message / (self.parameters.size * self.parameters.dtype.itemsize)
+            return math.ceil(self.settings.workers * share) + _PACKED_SERVER_VECTORS
+        return max(1, len(self.method.parts().uplink.mirrored)) * self.settings.workers + _SERVER_VECTORS
 
     @property
     def server_bytes(self) -> int:

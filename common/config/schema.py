@@ -1,6 +1,6 @@
 """The keys of an experiment file, and the checks that need no data."""
 
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -9,10 +9,12 @@ from byzwire.common.aggregation.base import Aggregator
 from byzwire.common.aggregation.chain import MAX_ROWS, Chain
 from byzwire.common.aggregation.coordinatewise import Clamp
 from byzwire.common.components import AnyCase, BadKeyError, Section, derived, setting
+from byzwire.common.components.section import name_spelling
 from byzwire.common.data.section import DataSection
 from byzwire.common.errors import InputError
 from byzwire.common.methods import METHODS
 from byzwire.common.methods.base import Method
+from byzwire.common.methods.diloco import Diloco
 from byzwire.common.models import MODELS
 from byzwire.common.models.base import Model
 
@@ -49,7 +51,9 @@ class Settings(Section):
     workers: int = setting(16, "Ids 0 to `workers - 1`, attackers included.", ge=1, le=MAX_ROWS)
     precision: Annotated[Literal["float32", "float64"], AnyCase] = setting("float32", "Of all the values.")
     eval_every: int = derived("Rounds between evaluations; `rounds`/100, or for torch /10.", ge=1)
-    checkpoint_every: int = derived("Rounds between checkpoints; `rounds`/5, within 100 to 1,000.", ge=1)
+    checkpoint_every: Annotated[Annotated[int, Field(ge=1)] | Literal["auto"], AnyCase] = derived(
+        "Rounds between checkpoints; a fifth of the run, within 100 to 1,000 steps. For `external`, `auto`."
+    )
     round_timeout: Seconds = setting(60.0, "Seconds without progress, after which a worker is late.")
     grace: float | None = setting(None, "Seconds for the rest, once n - f have answered.", ge=0, le=1e7)
     join_timeout: Seconds = setting(60.0, "Seconds to wait for workers at the start, and for a quorum.")
@@ -60,8 +64,21 @@ class Settings(Section):
     method: Annotated[Method, METHODS.validator] = Field({}, validate_default=True)
     defense: Defense = Field({}, validate_default=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _method_by_model(cls, table: Any) -> Any:
+        model = table.get("model") if isinstance(table, dict) else None
+        if name_spelling(model.get("kind") if isinstance(model, dict) else model) != "external":
+            return table
+        method = table.get("method", {})
+        return table | {"method": {"name": "byz-diloco"} | method} if isinstance(method, dict) else table
+
     @model_validator(mode="after")
     def _can_work(self) -> Self:
+        if self.model.EXTERNAL:
+            self._suits_own_loops()
+        elif self.checkpoint_every == "auto":
+            raise BadKeyError("checkpoint_every", "`auto` is for an external model; give a number")
         if self.data and self.data.model_fields_set and not self.needs_data:
             raise BadKeyError("data", f"the {self.model.kind} model takes no data; remove this section")
         try:
@@ -72,6 +89,19 @@ class Settings(Section):
         if (self.defense.tolerate or 0) >= self.workers:
             raise BadKeyError("defense.tolerate", f"it must be less than the {self.workers} workers")
         return self
+
+    def _suits_own_loops(self) -> None:
+        method = self.method
+        if not isinstance(method, Diloco) or method.reference:
+            raise BadKeyError("method.name", "sites with loops of their own need byz-diloco")
+        for key in ("uplink", "downlink"):
+            if getattr(method, key).reference:
+                raise BadKeyError(
+                    f"method.{key}", "a site runs no code that the server names; use a built-in"
+                )
+        for key in ("optimizer", "schedule", "batch"):
+            if method.as_table()[key] != Diloco.model_validate({}).as_table()[key]:
+                raise BadKeyError(f"method.{key}", "each site's own loop decides that; remove it")
 
     @property
     def needs_data(self) -> bool:

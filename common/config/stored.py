@@ -7,6 +7,7 @@ without it. A new key needs a line there, and may then have any default.
 from pathlib import Path
 from typing import Any
 
+from byzwire.common.compression.plain import Identity
 from byzwire.common.config import fingerprints
 from byzwire.common.config.fingerprints import Fingerprint
 from byzwire.common.config.reading import parse_section, plain, read_toml
@@ -39,9 +40,9 @@ def current_fingerprint(stored: Fingerprint, now: Fingerprint) -> Fingerprint:
 
 
 def as_saved(settings: AnySettings, folder: Path) -> AnySettings:
-    """The settings of a resume. The defence and a schedule's span stay the run's own, unless they are given.
+    """The settings of a resume. The defence, the downlink and a schedule's span stay the run's own.
 
-    Their defaults depend on the release and on `rounds`, either of which may have changed since.
+    Their defaults depend on the release and on `rounds`, which may have changed. A given value stands.
     """
     if not (folder / EXPERIMENT).exists() or not (folder / CHECKPOINTS).is_dir():
         return settings
@@ -52,6 +53,8 @@ def as_saved(settings: AnySettings, folder: Path) -> AnySettings:
     own = parse_section(Defense, kept, f"{folder / EXPERIMENT}: defense.")
     if span := _at(table, "method", "schedule", "rounds"):
         method = method.updated(schedule=method.schedule.resolve(span))
+    if "downlink" not in method.model_fields_set and _at(table, "method", "downlink", "name") == "identity":
+        method = method.updated(downlink=Identity())
     defense = defense.updated(**{key: getattr(own, key) for key in kept})
     return settings.updated(defense=defense, method=method)
 

@@ -6,29 +6,38 @@ at each resync, from a snapshot instead.
 """
 
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from byzwire.common.aggregation.rows import Matrix
 from byzwire.common.components import State, as_vector
+from byzwire.common.compression.low_bit import LowBit, LowBitRows
 from byzwire.common.compression.message import Message
 from byzwire.common.methods.context import Context
 from byzwire.common.methods.parts import Parts
 from byzwire.common.models.base import Loss
 from byzwire.common.numerics import Floats, Purpose, Streams, generator
-from byzwire.common.wire.broadcasts import Broadcast
+from byzwire.common.wire.broadcasts import Broadcast, point_id
 
 
 class ServerAlgorithm:
-    """Its `state` holds the model `x`, the matrix `rows`, and after the first step the last `aggregate`."""
+    """Its `state` holds the model `x`, any mirrored matrices, and after a step the last `aggregate`."""
 
     def __init__(self, parts: Parts, context: Context, x: Floats, workers: int, secret: Streams) -> None:
         self.parts, self.context, self.secret = parts, context, secret
         self.round = 0  # The steps taken.
         matrices = {name: np.zeros((workers, context.width), x.dtype) for name in parts.uplink.mirrored}
         self.state = State(x=x, **{parts.uplink.mirrored[name]: rows for name, rows in matrices.items()})
+        self.rows: Matrix
+        if context.packs_rows and isinstance(link := context.uplink.compressor, LowBit):
+            self.rows = LowBitRows(workers, link.blocks(context.width), x.dtype)
+        else:
+            matrices = matrices or {"g": np.zeros((workers, context.width), x.dtype)}
+            self.rows = matrices["g"]
         self.mirrors = [State(**{name: rows[w] for name, rows in matrices.items()}) for w in range(workers)]
+        self.statistics = np.zeros((workers, x.size - context.parameters.trained), x.dtype)
         self.codec = context.downlink.for_sender(State())
         self.downlink = State()  # The downlink's own, so that an optimiser may use any name in `state`.
         self.pending: Message | None = None  # The next broadcast, if the step has had to make it already.
@@ -45,8 +54,13 @@ class ServerAlgorithm:
     def receive(self, worker: int, message: Message, broadcast: Broadcast) -> None:
         """Apply a reply to `broadcast` whole, or raise ProtocolError and change nothing."""
         uplink, mirror = self.parts.uplink, self.mirrors[worker]
-        message.check(uplink.base(mirror, broadcast))
-        uplink.apply(mirror, message, broadcast)
+        if isinstance(self.rows, LowBitRows):  # Its decoder has checked it.
+            self.rows.put(worker, message)
+        else:
+            message.check(uplink.base(mirror, broadcast))
+            uplink.apply(mirror, message, broadcast)
+        if message.statistics is not None:
+            self.statistics[worker] = message.statistics
 
     def step(self, aggregate: Floats) -> None:
         self.state.aggregate = aggregate
@@ -55,6 +69,19 @@ class ServerAlgorithm:
             raise TypeError("an optimiser's `step` returns nothing; assign the new point to server.state.x")
         vars(self).pop("rng", None)
         self.round += 1
+        self.parts.downlink.finish(self)
+
+
+class OwnLoop(Protocol):
+    """A user's training loop, which takes a site's local steps in the place of byzwire's optimiser."""
+
+    def add_change(self, x: Floats, error: Floats) -> None:
+        """Add to `error` the shared point x less the model as it is now."""
+
+    def statistics(self) -> Floats: ...
+
+    def figures(self) -> dict[str, float]:
+        """What it reports of this round, such as its loss."""
 
 
 class WorkerAlgorithm:
@@ -67,6 +94,21 @@ class WorkerAlgorithm:
         x = np.zeros(context.parameters.size, context.parameters.dtype)
         self.state = State(x=x, **{name: np.zeros(context.width, x.dtype) for name in parts.uplink.mirrored})
         self.codec = context.uplink.for_sender(State())
+        self.own_loop: OwnLoop | None = None
+
+    def hold(self, first: Floats) -> None:
+        """Start at what may be the server's first values. If they are, it needs no snapshot."""
+        self.state.x = first
+        self.state.point = point_id(self.state.x.data)
+
+    @cached_property
+    def own(self) -> State:
+        """Its copy of its row, as `g`. Where nothing is mirrored, it keeps none until asked for it."""
+        return (
+            self.state
+            if self.parts.uplink.mirrored
+            else State(g=np.zeros(self.context.width, self.codec.dtype))
+        )
 
     def states(self, prefix: str = "") -> dict[str, State]:
         return {prefix: self.state, f"{prefix}compressor.": self.codec.state}
@@ -75,6 +117,10 @@ class WorkerAlgorithm:
         """Move x. A worker that fell behind follows several broadcasts before it replies to the last."""
         self.round, self.phase = broadcast.round, broadcast.phase
         self._rng = None
+        if broadcast.point:
+            if broadcast.point == self.state.get("point"):
+                return
+            self.state.point = broadcast.point
         if broadcast.snapshot:
             self.state.x = broadcast.message.values
         else:
@@ -94,11 +140,11 @@ class WorkerAlgorithm:
         return self.parts.estimator.start(self)
 
     def answer(self, broadcast: Broadcast) -> Message:
-        self.parts.uplink.apply(self.state, message := self.draft(broadcast), broadcast)
-        return message
+        return self.mirror(self.draft(broadcast), broadcast)
 
     def mirror(self, message: Message, broadcast: Broadcast) -> Message:
-        self.parts.uplink.apply(self.state, message, broadcast)
+        if self.parts.uplink.mirrored or "own" in vars(self):
+            self.parts.uplink.apply(self.own, message, broadcast)
         return message
 
     # What the parts compute with.

@@ -1,8 +1,8 @@
 """What a method is: its settings, and the parts that it composes from them."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Annotated, Literal, Self, cast
+from collections.abc import Callable, Mapping
+from typing import Annotated, ClassVar, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
@@ -19,6 +19,8 @@ AnyCompressor = Annotated[BaseCompressor, COMPRESSORS.validator, Field(validate_
 
 class Method(Component):
     """The base of every method. Declare its settings as fields, and define `parts`."""
+
+    LOCAL_STEPS: ClassVar[bool] = False  # Then its points have ids, by which a worker shows what it holds.
 
     name: str
     step: Annotated[Annotated[float, Field(gt=0)] | Literal["auto"], AnyCase] = setting(
@@ -47,6 +49,10 @@ class Method(Component):
             raise BadKeyError("uplink", problem)
         return self
 
+    @property
+    def steps_per_round(self) -> int:
+        return 1
+
     def width(self, dim: int) -> int:
         """The length of a row, and of the vectors on the wire."""
         return dim
@@ -68,6 +74,10 @@ class Method(Component):
         """Fill in the derived settings, where a worker holds `rows` rows of data."""
         uplink = self.uplink.resolve(self.width(dim), "method.uplink")
         return self.updated(uplink=uplink, downlink=self.downlink.resolve(self.width(dim), "method.downlink"))
+
+    def with_local_rate(self, rates: Mapping[str, float]) -> Self:
+        """Fill in the learning rate of any local steps, from the model's default for each optimiser."""
+        return self
 
     def step_share(self, dim: int, workers: int) -> float:
         """The automatic step, as a multiple of 1/L. This one suits EF21."""

@@ -19,6 +19,7 @@ class Context:
     uplink: Codec
     downlink: Codec
     streams: Streams
+    packs_rows: bool  # The server keeps the messages as they came, and no matrix of floats.
 
     def step_at(self, round: int) -> float:
         return self.step * self.schedule(round)

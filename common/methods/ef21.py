@@ -30,6 +30,7 @@ class Ef21Momentum(Method):
     """EF21-SGDM (Fatkhullin et al. 2023): the rows chase a running mean of minibatch gradients."""
 
     name: str = "byz-ef21-sgdm"
+    downlink: AnyCompressor = setting("low-bit")
     batch: int = setting(32, "The rows in a minibatch.", ge=1)
     momentum: float = setting(0.9, "The weight of the past in each worker's running mean.", ge=0, lt=1)
 

@@ -36,11 +36,8 @@ class ErrorFeedback(NoFeedback):
         worker.state.error = np.zeros_like(row)
 
     def send(self, worker: WorkerAlgorithm) -> Message:
-        error = worker.state.error
-        error += worker.estimate()
-        message = worker.contract(error)
-        error -= message.dense(error.size)
-        return message
+        worker.state.error += worker.estimate()
+        return worker.codec.drain(worker.state.error, worker.id, worker.round)
 
 
 class Accumulate(Feedback):

@@ -50,6 +50,7 @@ class Feedback(Part):
     needs_unbiased: ClassVar[bool] = False
     keeps_rows: ClassVar[bool] = True  # A row outlasts its round, so a late reply may join the next one.
     # The vectors that both ends keep for each worker: their names there, and their matrices' on the server.
+    # With none, a row is just the latest message, and no reply is ever dense.
     mirrored: ClassVar[Mapping[str, str]] = {"g": "rows"}
 
     def start(self, worker: "WorkerAlgorithm", row: Floats) -> None:
@@ -99,6 +100,9 @@ class Downlink(Part):
         """What the optimiser steps along."""
         return aggregate
 
+    def finish(self, server: "ServerAlgorithm") -> None:
+        """The optimiser has stepped, and the model is about to be scored or saved."""
+
     def broadcast(self, server: "ServerAlgorithm") -> Broadcast:
         """Called once per round after the first. The message's values must not change afterwards."""
         return Broadcast(server.round, Message(server.state.x.copy(), overwrite=True))
@@ -140,4 +144,4 @@ class Parts:
 
     def wants_dense(self, broadcast: Broadcast) -> bool:
         """Whether the reply to `broadcast` overwrites the row, uncompressed."""
-        return broadcast.snapshot or self.estimator.restarts(broadcast.phase)
+        return (broadcast.snapshot and bool(self.uplink.mirrored)) or self.estimator.restarts(broadcast.phase)

@@ -19,12 +19,12 @@ class Schedule(Component):
         """The round by which it has run its course, or 0 if there is none."""
         return 0
 
-    def __call__(self, round: int) -> float:
+    def __call__(self, round: float) -> float:
         if round < self.warmup:
             return (round + 1) / (self.warmup + 1)
         return self.after_warmup(round - self.warmup)
 
-    def after_warmup(self, round: int) -> float:
+    def after_warmup(self, round: float) -> float:
         return 1.0
 
 
@@ -42,7 +42,7 @@ class Linear(Schedule):
     def span(self) -> int:
         return self.rounds
 
-    def after_warmup(self, round: int) -> float:
+    def after_warmup(self, round: float) -> float:
         done = min(1.0, round / max(1, self.rounds - self.warmup))
         return self.final + (1 - self.final) * self.left(done)
 
@@ -62,15 +62,15 @@ class Stepwise(Schedule):
     every: int = setting(..., "The rounds between cuts.", ge=1)
     factor: float = setting(0.1, "What each cut multiplies the step by.", gt=0, le=1)
 
-    def after_warmup(self, round: int) -> float:
-        return self.factor ** (round // self.every)
+    def after_warmup(self, round: float) -> float:
+        return self.factor ** int(round // self.every)
 
 
 class InverseSqrt(Schedule):
     name: str = "inverse-sqrt"
     every: int = setting(100, "The round by which the step is 1/sqrt(2) of the first.", ge=1)
 
-    def after_warmup(self, round: int) -> float:
+    def after_warmup(self, round: float) -> float:
         return 1 / math.sqrt(1 + round / self.every)
 
 

@@ -119,6 +119,8 @@ class Model(Component):
     DATA: ClassVar[Literal["required", "optional", "none"]] = "required"
     EVALUATIONS: ClassVar[int] = 100  # In a run, by default.
     SCALING_IN_METADATA: ClassVar[bool] = False
+    EXTERNAL: ClassVar[bool] = False  # The sites train it in loops of their own.
+    LOCAL_RATES: ClassVar[Mapping[str, float]] = {"adamw": 0.01, "sgd": 0.1}  # The defaults, by optimiser.
 
     kind: str
     regularizer: Regularizer = setting("nonconvex", "Sums x^2/(1 + x^2), or x^2, into the loss.")

@@ -1,8 +1,8 @@
 """The settings of a user's own models. Their code is loaded only when they are used."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from byzwire.common.components import FilePath, blaming, setting, user_code
 from byzwire.common.data.dataset import Dataset
@@ -55,6 +55,7 @@ class NumpyModel(_UserModel):
 
 class TorchModel(_UserModel):
     EVALUATIONS = 10
+    LOCAL_RATES: ClassVar[Mapping[str, float]] = {"adamw": 0.001, "sgd": 0.1}
     SCALING_IN_METADATA = True
 
     kind: str = "torch"

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.layout import Layout
@@ -24,7 +25,7 @@ def _brief(values: Floats) -> Any:
     return values[0].item() if (values == values[0]).all() else values.tolist()
 
 
-def serialise(model: "Model", tensors: Mapping[str, Array], data: Dataset | None) -> bytes:
+def save_model(path: Path, model: "Model", tensors: Mapping[str, Array], data: Dataset | None) -> None:
     """With one key of metadata, since safetensors writes several in no fixed order."""
     facts: dict[str, Any] = {"format": versions.MODEL, "kind": model.kind}
     if data:
@@ -34,7 +35,7 @@ def serialise(model: "Model", tensors: Mapping[str, Array], data: Dataset | None
     scaling = {"center": data.scaling.center, "scale": data.scaling.scale} if data and data.scaling else {}
     if model.SCALING_IN_METADATA:
         facts, scaling = facts | {name: _brief(values) for name, values in scaling.items()}, {}
-    return bytes(save({**tensors, **scaling}, {"byzwire": json.dumps(facts)}))
+    save_file({**tensors, **scaling}, path, {"byzwire": json.dumps(facts)})
 
 
 @dataclass(frozen=True)

@@ -18,16 +18,27 @@ DType = np.dtype[np.floating[Any]]
 
 @dataclass(frozen=True)
 class ParameterSpec:
-    """The tensors that are trained. They lie end to end in one vector, x."""
+    """The tensors that are shared. They lie end to end in one vector, x, with any `statistics` last."""
 
     shapes: Mapping[str, tuple[int, ...]]
     dtype: DType
+    statistics: frozenset[str] = frozenset()  # Those that are measured and not trained, as BatchNorm's are.
 
     @cached_property
     def size(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
+    @cached_property
+    def sizes(self) -> list[int]:
+        """Those of the tensors that are trained."""
+        return [math.prod(shape) for name, shape in self.shapes.items() if name not in self.statistics]
+
+    @cached_property
+    def trained(self) -> int:
+        return sum(self.sizes)
+
     def views(self, x: Floats) -> dict[str, Floats]:
         """The tensors by name, in the memory of `x`."""
-        parts = np.split(x, np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1])
-        return {name: part.reshape(self.shapes[name]) for name, part in zip(self.shapes, parts, strict=True)}
+        names = sorted(self.shapes, key=self.statistics.__contains__)
+        parts = np.split(x, np.cumsum([math.prod(self.shapes[name]) for name in names])[:-1])
+        return {name: part.reshape(self.shapes[name]) for name, part in zip(names, parts, strict=True)}

@@ -2,6 +2,7 @@
 
 import ssl
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 from byzwire.common.errors import InputError
@@ -44,3 +45,10 @@ class Keys:
                 f"{self.folder}: {PRIVATE_KEY} and {CERTIFICATE} are not a matching pair"
             ) from None
         return pair
+
+
+def chosen_keys(folder: str | PathLike[str] | None, insecure: bool) -> Keys | None:
+    """For the Python interface, in which going without must be asked for."""
+    if (folder is not None) == insecure:
+        raise InputError("give either `keys`, a folder that `byzwire keys` made, or insecure=True")
+    return None if folder is None else Keys(Path(folder))

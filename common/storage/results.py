@@ -2,7 +2,7 @@
 
 import csv
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,14 @@ MODEL = "model.safetensors"
 HISTORY = "history.csv"
 SUMMARY = "summary.json"
 CHECKPOINTS = "checkpoints"
+
+SCORES = ("loss", "grad_norm_sq", "train_accuracy", "test_accuracy")
+# The other keys of a summary and of a row of history, which a user's own figures cannot take.
+TAKEN_NAMES = {
+    *("format", "status", "reason", "round", "rounds", "dim", "bytes", "seconds", "reported", "left_out"),
+    *("gradient_evaluations", "rejected_messages", "missed_replies", "share_of_rounds", "seconds_waited_for"),
+    *(f"{layer}_bytes_{way}" for layer in ("message", "socket") for way in ("up", "down")),
+}
 
 Summary = dict[str, Any]
 
@@ -25,6 +33,7 @@ class Scores:
     grad_norm_sq: float | None = None
     train_accuracy: float | None = None
     test_accuracy: float | None = None
+    others: dict[str, float] = field(default_factory=dict)  # From a user's own evaluation.
 
 
 def read_history(folder: Path) -> list[dict[str, Any]]:

@@ -1,6 +1,9 @@
 """What the server sends in a round, as frames, and back."""
 
 from dataclasses import dataclass
+from hashlib import sha256
+
+import numpy as np
 
 from byzwire.common.compression.codec import Codec
 from byzwire.common.compression.message import Message, read_values
@@ -17,6 +20,18 @@ class Broadcast:
     phase: int = 0  # The method's own word on what to do this round, such as the side of its coin.
     snapshot: bool = False  # The message is the point to start from.
     checkpoint: int = 0  # If not zero, the stamp under which whoever answers saves its state.
+    point: int = 0  # With local steps, the id of the shared point that it leads to.
+    held: bool = False  # The worker holds that point already, and the message is empty.
+
+
+def point_id(data: Buffer, after: int = 0) -> int:
+    """That of the first values, or of the point to which a broadcast's bytes lead from the point `after`."""
+    digest = sha256(after.to_bytes(8, "little"))
+    digest.update(data)
+    return int.from_bytes(digest.digest()[:8], "little") | 1
+
+
+NOTHING = Message(np.empty(0))
 
 
 class BroadcastCodec:
@@ -31,15 +46,19 @@ class BroadcastCodec:
         head = down.broadcast
         head.round, head.phase, head.snapshot = broadcast.round, broadcast.phase, broadcast.snapshot
         head.encoding, head.overwrite = message.encoding, message.overwrite
-        head.checkpoint = broadcast.checkpoint
-        return frames.split(down, head, self._downlink.encode(message))
+        head.checkpoint, head.point, head.held = broadcast.checkpoint, broadcast.point, broadcast.held
+        return frames.split(down, head, b"" if broadcast.held else self._downlink.encode(message))
 
     def decode(self, head: pb.Broadcast, data: Buffer) -> Broadcast:
-        if head.snapshot:
+        if head.held:
+            message = NOTHING
+        elif head.snapshot:
             message = Message(read_values(data, self._dim, self._downlink.dtype), overwrite=True)
         else:
             message = self._downlink.decode(head, data, 0, dense=head.encoding == pb.DENSE)
-        return Broadcast(head.round, message, head.phase, head.snapshot, head.checkpoint)
+        return Broadcast(
+            head.round, message, head.phase, head.snapshot, head.checkpoint, head.point, head.held
+        )
 
 
 class Inbox:

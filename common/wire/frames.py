@@ -17,6 +17,9 @@ _CHUNK_FIELD = b"\x1a"
 ACK = Up(ack={}).SerializeToString()  # The same field in Down.
 WORKING = Up(working={}).SerializeToString()
 GOODBYE = Up(goodbye={}).SerializeToString()
+LEAVE = Up(leave={}).SerializeToString()
+OUT_OF_DATA = Up(leave={"out_of_data": True}).SerializeToString()
+SIGNALS = (WORKING, GOODBYE, LEAVE, OUT_OF_DATA)  # A worker's, beside its acks.
 
 Allocate = Callable[[int], memoryview]
 Envelope = TypeVar("Envelope", Up, Down)

@@ -45,5 +45,6 @@ class Evaluator:
         start = time.monotonic()
         with np.errstate(over="ignore", invalid="ignore"):
             scores = asdict(self._measure(x))
+        scores |= scores.pop("others")
         self._seconds = min(self._seconds, time.monotonic() - start)
         return {name: v if v is not None and math.isfinite(v) else None for name, v in scores.items()}

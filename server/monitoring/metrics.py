@@ -11,6 +11,7 @@ from prometheus_client.core import HistogramMetricFamily, Metric, SummaryMetricF
 from prometheus_client.registry import Collector
 
 from byzwire.common.errors import Offence
+from byzwire.common.storage.results import SCORES
 from byzwire.common.wire.prometheus import family
 from byzwire.server.coordinator import Coordinator
 from byzwire.server.monitoring.meters import Durations
@@ -53,10 +54,14 @@ class RunCollector(Collector):
             ("workers", "Ids in the experiment", workers),
             ("workers_present", "Rows in the latest aggregate", None if rounds.first else rounds.present),
             ("workers_needed", "The quorum", plan.chain.quorum(workers, plan.tolerate)),
-            *((name, "At the latest evaluation", score) for name, score in coordinator.scores.items()),
+            *((name, "At the latest evaluation", coordinator.scores.get(name)) for name in SCORES),
         ]:
             if value is not None:
                 yield family(name, text, (), [((), value)])
+
+        own = (([name], score) for name, score in coordinator.scores.items() if name not in SCORES)
+        if plan.settings.model.EXTERNAL:
+            yield family("figure", "From `evaluate`, at the latest evaluation", ["name"], own)
 
     def _traffic(self) -> Iterator[Metric]:
         meters, plan = self._coordinator.meters, self._coordinator.plan

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
-from byzwire.common.numerics import Floats
+from byzwire.common.aggregation.rows import Matrix
+from byzwire.common.numerics import Floats, Indices
 
 _COLUMNS = 2048
+_RUN = 16  # Of columns, where the rows are packed.
 _MOST = 20.0
 _TINY = np.finfo(float).tiny
 _MEMORY = 100  # Updates.
@@ -32,21 +34,32 @@ class Suspicion:
         self._updates = np.zeros(workers)
         self._rng = np.random.default_rng()  # Unseeded, so that no worker can tell which columns are read.
 
-    def update(self, matrix: Floats, workers: list[int]) -> None:
+    def update(self, matrix: Matrix, workers: list[int]) -> None:
         if len(workers) < 3:
             return
-        width = matrix.shape[1]
-        columns = self._rng.integers(width, size=_COLUMNS) if width > _COLUMNS else np.arange(width)
-        rows = matrix[np.ix_(np.array(workers), columns)].astype(float) / (4 * _COLUMNS)  # Cannot overflow.
+        rows = self._sample(matrix, np.array(workers)).astype(float) / (4 * _COLUMNS)  # Cannot overflow.
         centre = np.median(rows, axis=0)
         offsets = rows - centre
         distances = np.maximum(np.hypot.reduce(offsets, axis=1, initial=0), _TINY)
         direction = centre / max(np.abs(centre).max(), _TINY)
         along = (offsets * direction).sum(axis=1)
         # Neither spread is taken to be less than that of rows with independent noise in each column.
-        noise = 1 / math.sqrt(columns.size)
+        noise = 1 / math.sqrt(rows.shape[1])
         chance = noise * np.median(distances) * math.sqrt(np.square(direction).sum())
         apart = _deviations(np.log(distances), max(noise, 0.1))
         now = np.minimum(np.hypot(apart, _deviations(along, chance)), _MOST)
         self._updates[workers] = np.minimum(self._updates[workers] + 1, _MEMORY)
         self.scores[workers] += (now - self.scores[workers]) / self._updates[workers]
+
+    def _sample(self, matrix: Matrix, workers: Indices) -> Floats:
+        width = matrix.shape[1]
+        if isinstance(matrix, np.ndarray):
+            columns = self._rng.integers(width, size=_COLUMNS) if width > _COLUMNS else np.arange(width)
+            return matrix[np.ix_(workers, columns)]
+        spans = [(0, width)]
+        if width > _COLUMNS:
+            spans = [
+                (at, at + _RUN) for at in self._rng.integers(width - _RUN, size=_COLUMNS // _RUN).tolist()
+            ]
+        windows = (window for span in spans for window in matrix.windows(workers, span, _COLUMNS))
+        return np.hstack([window[workers] for window, _, _ in windows])

@@ -13,6 +13,9 @@ from byzwire.common.methods.base import Method
 _HARM_SHARE, _LEAST_HARM = 0.01, 0.005  # A rise by more than both is harm, and not noise.
 _ROUNDS_TO_STALL = 10
 _UNMEASURED = "the server has no rows to measure the loss on, so it cannot tell harm; give it data.test"
+_UNEVALUATED = (
+    "the server measured no loss, so it cannot tell harm; byzwire.serve takes an `evaluate` that gives one"
+)
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +45,10 @@ class Losses:
             return None
         return f"the loss rose from {self.first:.4g} to {self._latest:.4g}; {_causes(left_out)}"
 
-    def doubt(self, left_out: Sequence[int]) -> str | None:
+    def doubt(self, left_out: Sequence[int], *, external: bool = False) -> str | None:
         """What to say of a run that did no harm, but may have done little good."""
         if self.first is None:
-            return _UNMEASURED
+            return _UNEVALUATED if external else _UNMEASURED
         if _is_clearly_above(self._latest, self._least) and self._latest > (self.first + self._least) / 2:
             return f"the loss rose again, from {self._least:.4g} to {self._latest:.4g}; {_causes(left_out)}"
         return None
@@ -72,9 +75,9 @@ class StallWatch:
         self._idle_rounds = 0
 
     def watch(self, server: ServerAlgorithm) -> None:
-        if self.remark or server.parts.uplink.keeps_rows:
+        if self.remark or server.parts.uplink.keeps_rows or not isinstance(server.rows, np.ndarray):
             return
-        idle = 10 * np.count_nonzero(server.state.aggregate) < self._sent and server.state.rows.any()
+        idle = 10 * np.count_nonzero(server.state.aggregate) < self._sent and server.rows.any()
         self._idle_rounds = self._idle_rounds + 1 if idle else 0
         if self._idle_rounds == _ROUNDS_TO_STALL:
             self.remark = (

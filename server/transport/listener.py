@@ -31,7 +31,7 @@ class Listener:
         credentials: grpc.ServerCredentials | None = None,
         timing: Timing | None = None,
     ) -> None:
-        self.waiter = Waiter()
+        self.waiter, self._has_run = Waiter(), False
         self._authenticator, self._timing = authenticator, timing or Timing()
         options = server_options(self._timing, plan.context.uplink.longest, plan.settings.workers)
         self._grpc = grpc.aio.server(options=options)
@@ -53,6 +53,7 @@ class Listener:
         call: Any = grpc.stream_stream_rpc_method_handler(service.exchange)
         exchange = grpc.method_handlers_generic_handler(SERVICE, {METHOD: call})
         self._grpc.add_generic_rpc_handlers([exchange, health.handler(lambda: not coordinator.status)])
+        self._has_run = True
         await self._grpc.start()
         patrol = asyncio.create_task(_patrol(service))
         try:
@@ -62,6 +63,12 @@ class Listener:
             service.evict_all()
             await self._grpc.stop(0)
         return coordinator.report()
+
+    async def close(self) -> None:
+        """Free the port, even if it never ran. gRPC stops only a server that has started."""
+        if not self._has_run:
+            await self._grpc.start()
+            await self._grpc.stop(0)
 
 
 async def _patrol(service: Service) -> None:

@@ -71,7 +71,8 @@ class Service:
         finally:
             writer.cancel()
             if self.joined.get(worker) is stream and self._rounds.members[worker].connection:
-                self._back_by[worker] = time.monotonic() + self.timing.reconnect
+                if not self._rounds.members[worker].left:
+                    self._back_by[worker] = time.monotonic() + self.timing.reconnect
                 if not self._farewell:
                     self._rounds.leave(worker)
             for streams in (self._arriving, self.joined, self._leaving):
@@ -85,8 +86,12 @@ class Service:
     def say_farewell(self, frame: bytes) -> None:
         """Send the Stop to every worker, and to any that still arrives. The rounds hear no more."""
         self._farewell = frame
-        for stream in self.joined.values():
-            stream.send_stop(frame)
+        for worker, stream in self.joined.items():
+            if self._coordinator.hands_out:
+                self._rounds.hand_out(worker)
+                stream.outbox.put([frame])
+            else:
+                stream.send_stop(frame)
 
     def activity(self, workers: Iterable[int]) -> Iterator[Activity]:
         sockets = self._sockets.read()
@@ -140,12 +145,17 @@ class Service:
         del self._arriving[worker]
         try:
             hello = self._rounds.check_hello(frame)
+            if hello.describe:
+                self._dismiss(worker, stream, self._coordinator.describe())
+                if worker not in self.joined:  # It is about to join, which a run at its end waits for.
+                    self._back_by[worker] = time.monotonic() + self.timing.reconnect
+                return False
         except ProtocolError as error:
             self._note_refusal(f"worker {worker} cannot join: {error}")
             self._dismiss(worker, stream, _stop(Stop.REFUSED, str(error)))
             return False
         self._back_by.pop(worker, None)
-        if self._farewell:
+        if self._farewell and not self._coordinator.hands_out:
             self._dismiss(worker, stream, _stop(Down.FromString(self._farewell).stop.reason))
             return False
         if stale := self.joined.get(worker):
@@ -154,6 +164,9 @@ class Service:
         self.joined[worker] = stream
         stream.heard_at = -math.inf  # A Hello is no progress.
         self._rounds.join(worker, hello, stream)
+        if self._farewell:
+            self._rounds.hand_out(worker)
+            stream.outbox.put([self._farewell])
         self._changed()
         return True
 
@@ -164,6 +177,8 @@ class Service:
                 async with self.rows_lock:
                     pass
             if member.connection is not stream:
+                return
+            if frame == GOODBYE and member.left and not self._farewell:
                 return
             if self._farewell:
                 if frame == GOODBYE:

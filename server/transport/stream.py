@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from byzwire.common.wire.frames import GOODBYE, WORKING
+from byzwire.common.wire.frames import SIGNALS
 from byzwire.common.wire.grpc_options import Timing
 from byzwire.common.wire.outbox import Outbox
 from byzwire.server.monitoring.meters import Flow
@@ -91,7 +91,7 @@ class Stream:
                 self.heard_at = time.monotonic()
                 if self.outbox.take_ack(frame):
                     continue
-                if frame not in (WORKING, GOODBYE):
+                if frame not in SIGNALS:
                     self.outbox.acknowledge(frame)
                     for flow in self._flows:
                         flow.up += len(frame)

@@ -20,7 +20,8 @@ from byzwire.server.monitoring import evaluator
 from byzwire.server.transport.authentication import Authenticator
 from byzwire.server.transport.listener import Listener
 from byzwire.worker.attacks import ATTACKS
-from byzwire.worker.client import Client, Route
+from byzwire.worker.client import Client
+from byzwire.worker.connection import Route
 from support.experiments import prepare, quadratic, small
 from support.network import STREAM_ENDED, cluster_of, raw_call, token_of
 from support.proxy import Proxy

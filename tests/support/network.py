@@ -10,7 +10,8 @@ from byzwire.common.wire.channel import channel_to
 from byzwire.runtime.workers import make_workers
 from byzwire.server.transport.authentication import Authenticator
 from byzwire.server.transport.listener import Listener
-from byzwire.worker.client import Client, Route
+from byzwire.worker.client import Client
+from byzwire.worker.connection import Route
 from support.experiments import prepare
 from support.rig import coordinator_of
 

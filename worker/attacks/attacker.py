@@ -6,7 +6,7 @@ from byzwire.common.components import State
 from byzwire.common.compression.message import Message
 from byzwire.common.config.plan import Plan
 from byzwire.common.models.base import Loss
-from byzwire.common.numerics import Buffer
+from byzwire.common.numerics import Buffer, Floats
 from byzwire.common.storage.checkpoints import CheckpointStore
 from byzwire.common.wire.broadcasts import Broadcast
 from byzwire.proto.byzwire_pb2 import Up
@@ -38,6 +38,9 @@ class Attacker(Participant):
         self._view.observe(broadcast, answered=True)
         self._turn = Turn(broadcast, self.algorithm, self.plan, self._view, self._state)
         return self._attack.message(self._turn)
+
+    def statistics(self) -> Floats:
+        return self._attack.statistics(self._turn, super().statistics())
 
     def frames(self, up: Up, data: Buffer) -> Iterable[bytes]:
         return self._attack.frames(self._turn, up, data)

@@ -35,10 +35,10 @@ class Turn:
     def steer(self, goal: Floats) -> Message:
         """The legal message that brings this worker's row on the server nearest to `goal`."""
         worker, broadcast = self.worker, self.broadcast
-        goal = goal.astype(worker.state.g.dtype)
+        goal = goal.astype(worker.own.g.dtype)
         if self.plan.settings.defense.accept_dense or worker.parts.wants_dense(broadcast):
             return worker.mirror(Message(goal, overwrite=True), broadcast)
-        gap = goal - worker.parts.uplink.base(worker.state, broadcast)
+        gap = goal - worker.parts.uplink.base(worker.own, broadcast)
         return worker.mirror(worker.codec.contract(gap, worker.id, broadcast.round), broadcast)
 
     def try_chain(self, rows: Floats) -> Floats:
@@ -70,6 +70,10 @@ class BaseAttack(Component):
 
     def message(self, turn: Turn) -> Message:
         return turn.honest()
+
+    def statistics(self, turn: Turn, honest: Floats) -> Floats:
+        """The running statistics to send, if the model has any."""
+        return honest
 
     def frames(self, turn: Turn, up: Up, data: Buffer) -> Iterable[bytes]:
         """`up` is the reply without its `data`, which is the encoded message."""

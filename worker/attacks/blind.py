@@ -4,7 +4,7 @@ from byzwire.common.components import setting
 from byzwire.common.compression.message import Message
 from byzwire.common.config.plan import Plan
 from byzwire.common.models.base import Loss
-from byzwire.common.numerics import normal
+from byzwire.common.numerics import Floats, normal
 from byzwire.worker.attacks.base import BaseAttack, Turn
 
 
@@ -14,6 +14,9 @@ class BitFlip(BaseAttack):
     def message(self, turn: Turn) -> Message:
         message = turn.honest()
         return message.carrying(-message.floats)
+
+    def statistics(self, turn: Turn, honest: Floats) -> Floats:
+        return -honest
 
 
 class LabelFlip(BaseAttack):
@@ -29,4 +32,7 @@ class Gaussian(BaseAttack):
     scale: float = setting(1.0, "Its deviation.", ge=0)
 
     def message(self, turn: Turn) -> Message:
-        return turn.steer(self.mean + self.scale * normal(turn.key, turn.worker.state.g.size))
+        return turn.steer(self.mean + self.scale * normal(turn.key, turn.worker.own.g.size))
+
+    def statistics(self, turn: Turn, honest: Floats) -> Floats:
+        return (self.mean + self.scale * normal(turn.key, honest.size)).astype(honest.dtype)

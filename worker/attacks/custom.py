@@ -69,8 +69,8 @@ class Attack(BaseAttack):
 
     def message(self, turn: Turn) -> Message:
         worker, broadcast = turn.worker, turn.broadcast
-        honest, own = worker.draft(broadcast), np.empty_like(worker.state.g)
-        honest.apply(own, worker.parts.uplink.base(worker.state, broadcast))
+        honest, own = worker.draft(broadcast), np.empty_like(worker.own.g)
+        honest.apply(own, worker.parts.uplink.base(worker.own, broadcast))
         with blaming(self.name):
             goal = self.goal(AttackContext(turn, own))
             row = None if goal is None else as_vector(goal, own.size, own.dtype)

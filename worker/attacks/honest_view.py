@@ -57,11 +57,7 @@ class HonestView:
     def __init__(self, workers: Sequence[WorkerAlgorithm]) -> None:
         self._workers = workers
         self._known: tuple[int, dict[object, Any]] = -1, {}
-
-    @property
-    def rows(self) -> list[Floats]:
-        """The honest rows once they have answered."""
-        return [worker.state.g for worker in self._workers]
+        self.rows: list[Floats] = [worker.own.g for worker in workers]  # Current once they have answered.
 
     @cached_property
     def _listed(self) -> Any:
@@ -89,7 +85,7 @@ class HonestView:
         return self.once(round, "moments", self._moments)
 
     def _moments(self) -> tuple[Floats, Floats]:
-        mean, deviation = np.empty((2, self._workers[0].state.g.size))
+        mean, deviation = np.empty((2, self._workers[0].own.g.size))
         _find_moments(self._listed, mean, deviation)
         return mean, deviation
 

@@ -42,7 +42,7 @@ class Huge(BaseAttack):
     name: str = "huge"
 
     def message(self, turn: Turn) -> Message:
-        row = turn.worker.state.g
+        row = turn.worker.own.g
         huge = (-1) ** turn.worker.id * 0.88 * float(np.finfo(row.dtype).max)
         message = turn.steer(np.full(row.size, huge))
         if turn.broadcast.round % _ROUNDS_PER_OVERFLOW == 1:
