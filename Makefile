@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 # Stubs run on any protobuf that is no older than their generator, so this is the oldest that pyproject.toml allows.
 PROTOC := PYTHONPATH=build/protoc $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto/byzwire.proto
 
-.PHONY: install demo test drill lint proto settings test-lowest bench wheels docker-demo test-docker
+.PHONY: install demo test drill lint proto settings test-lowest test-flower bench wheels docker-demo test-docker
 
 install: $(INSTALLED)
 
@@ -34,6 +34,13 @@ test: install
 
 test-lowest:
 	.ci/check-lowest
+
+# Flower pins older versions of several libraries, so it gets an environment of its own.
+test-flower:
+	test -x build/flower/bin/pip || $(PYTHON) -m venv build/flower
+	build/flower/bin/pip install -q flwr==1.42.0 -e . hypothesis pytest pytest-timeout
+	NUMBA_CACHE_DIR=$(CURDIR)/build/flower/kernels build/flower/bin/byzwire run
+	NUMBA_CACHE_DIR=$(CURDIR)/build/flower/kernels build/flower/bin/pytest -q tests/flower
 
 test-docker: wheels
 	$(BIN)/pytest -q -s --timeout 900 tests/docker

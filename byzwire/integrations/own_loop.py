@@ -42,10 +42,10 @@ def require_same_tensors(tensors: Tensors, description: Description) -> None:
 
 
 @long_kernel
-def _add_difference(error: Floats, start: Floats, end: Floats) -> bool:
-    finite = True
+def _add_difference(error: Floats, start: Floats, end: Floats, memory: float) -> bool:
+    finite, kept = True, error.dtype.type(memory)
     for j in range(error.size):
-        error[j] += start[j] - end[j]
+        error[j] = kept * error[j] + (start[j] - end[j])
         finite &= abs(error[j]) < np.inf
     return finite
 
@@ -75,7 +75,7 @@ class ModelLoop:
         views = self._parameters.views(x)
         self._tensors.write({name: views[name] for name in self._source.values()})
 
-    def add_change(self, x: Floats, error: Floats) -> None:
+    def add_change(self, x: Floats, error: Floats, memory: float) -> None:
         named, points, errors = self._tensors.named(), self._parameters.views(x), self._trained.views(error)
         for name in points:
             end = self._read(named, name)
@@ -83,7 +83,7 @@ class ModelLoop:
                 # The model started at its own rounding of the point, which is no change of its making.
                 start = points[self._source[name]]
                 start = start.astype(end.dtype).astype(x.dtype) if end.itemsize < x.itemsize else start
-                finite = _add_difference(errors[name].ravel(), start.ravel(), _flat(end, x))
+                finite = _add_difference(errors[name].ravel(), start.ravel(), _flat(end, x), memory)
             else:
                 finite = bool(np.isfinite(_flat(end, x)).all())
             if not finite:

@@ -75,8 +75,8 @@ class ServerAlgorithm:
 class OwnLoop(Protocol):
     """A user's training loop, which takes a site's local steps in the place of byzwire's optimiser."""
 
-    def add_change(self, x: Floats, error: Floats) -> None:
-        """Add to `error` the shared point x less the model as it is now."""
+    def add_change(self, x: Floats, error: Floats, memory: float) -> None:
+        """Multiply `error` by `memory`, and add the shared point x less the model as it is now."""
 
     def statistics(self) -> Floats: ...
 

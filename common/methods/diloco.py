@@ -2,9 +2,12 @@
 
 It joins DiLoCo (Douillard et al. 2023) to the error feedback of Byz-EF21-BC. The combination has no proof.
 
-    worker i:  starts at w and steps to x_i;  e_i += w - x_i;  sends c_i = C(e_i);  e_i -= c_i
-    server:    g = Agg(c_1..c_n);  u = m u + g;  e -= step (g + m u);  sends s = C(e);  e -= s
+    worker i:  starts at w and steps to x_i;  e_i = b e_i + w - x_i;  sends c_i = C(e_i);  e_i -= c_i
+    server:    g = Agg(c_1..c_n);  u = m u + g;  e = b e - step (g + m u);  sends s = C(e);  e -= s
     everyone:  w += s
+
+b is below 1 because a change that did not get through is made again by the next round's steps. If the errors
+kept all of it, they would add it up and overshoot, and where the local steps converge the run would diverge.
 """
 
 from collections.abc import Mapping
@@ -35,6 +38,9 @@ class Diloco(Method):
     downlink: AnyCompressor = setting("low-bit")
     local_steps: int = setting(30, "A worker's own steps in each round.", ge=1, le=10**9)
     momentum: float = setting(0.5, "That of the server's Nesterov step.", ge=0, lt=1)
+    memory: float = setting(
+        0.75, "The share of what a link lost that is sent with the next change.", ge=0, le=1
+    )
     batch: int = setting(32, "The rows in a minibatch.", ge=1)
     optimizer: Annotated[InnerOptimiser, OPTIMIZERS.validator] = setting(
         "adamw", "What takes the local steps.", validate_default=True
@@ -47,8 +53,8 @@ class Diloco(Method):
         return self
 
     def parts(self) -> Parts:
-        estimator = LocalSteps(self.local_steps, self.batch, self.optimizer)
-        return Parts(estimator, SendChange(), Nesterov(self.momentum), BroadcastChange())
+        estimator = LocalSteps(self.local_steps, self.batch, self.optimizer, self.memory)
+        return Parts(estimator, SendChange(), Nesterov(self.momentum, self.memory), BroadcastChange())
 
     @property
     def steps_per_round(self) -> int:
@@ -71,11 +77,11 @@ class SendChange(NoFeedback):
 
 
 @long_kernel
-def _nesterov(error: Floats, velocity: Floats, direction: Floats, momentum: float, step: float) -> None:
-    m, length = error.dtype.type(momentum), error.dtype.type(step)
+def _nesterov(error: Floats, velocity: Floats, direction: Floats, factors: Floats) -> None:
+    m, step, memory = factors
     for j in range(error.size):
         velocity[j] = m * velocity[j] + direction[j]
-        error[j] -= length * (direction[j] + m * velocity[j])
+        error[j] = memory * error[j] - step * (direction[j] + m * velocity[j])
 
 
 @dataclass
@@ -83,13 +89,15 @@ class Nesterov(Optimiser):
     """It moves the server's own point, which is kept as its offset from the shared one."""
 
     momentum: float
+    memory: float
 
     def step(self, server: ServerAlgorithm, direction: Floats) -> None:
-        vectors, step = (server.downlink.error, server.downlink.velocity, direction), server.context.step
+        vectors = server.downlink.error, server.downlink.velocity, direction
+        factors = np.array([self.momentum, server.context.step, self.memory], direction.dtype)
 
         def move(span: tuple[int, int]) -> None:
             error, velocity, part = (vector[span[0] : span[1]] for vector in vectors)
-            _nesterov(error, velocity, part, self.momentum, step)
+            _nesterov(error, velocity, part, factors)
 
         cores.by_blocks(move, 1, direction.size, 1024)
 

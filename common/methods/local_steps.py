@@ -80,18 +80,19 @@ OPTIMIZERS: Registry[InnerOptimiser] = Registry("optimizer", AdamW, InnerSgd, de
 
 @dataclass
 class LocalSteps(Estimator):
-    """Its estimate is `error` itself: what earlier messages lost, plus this round's change."""
+    """Its estimate is `error` itself: a share of what earlier messages lost, plus this round's change."""
 
     count: int
     batch: int
     optimiser: InnerOptimiser
+    memory: float
 
     def estimate(self, worker: WorkerAlgorithm) -> Floats:
         if worker.state.get("error") is None:
             worker.state.error = np.zeros(worker.context.width, worker.state.x.dtype)
         error: Floats = worker.state.error
         if worker.own_loop:
-            worker.own_loop.add_change(worker.state.x, error)
+            worker.own_loop.add_change(worker.state.x, error, self.memory)
             return error
         change = self._train(worker)
         np.subtract(worker.state.x, change, out=change)
@@ -100,6 +101,7 @@ class LocalSteps(Estimator):
                 f"the local steps of round {worker.round} gave NaN or Inf, which was not sent; "
                 "lower method.optimizer.lr"
             )
+        error *= self.memory
         error += change
         return error
 

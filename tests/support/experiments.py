@@ -9,8 +9,8 @@ from byzwire.runtime.experiment import Experiment
 from byzwire.runtime.settings import load
 
 PAPER_METHODS = ["byz-vr-marina", "byz-vr-marina-2", "byz-dasha-page", "byz-ef21", "byz-ef21-bc"]
-# The rest of the registry, but for zo-sgd, whose rows are no gradients. It has tests of its own.
-OTHER_METHODS = [name for name in METHODS.members if name not in (*PAPER_METHODS, "zo-sgd")]
+# The rest of the registry, but for the two whose rows are no gradients. They have tests of their own.
+OTHER_METHODS = [name for name in METHODS.members if name not in (*PAPER_METHODS, "zo-sgd", "byz-diloco")]
 PROTOCOL_ATTACKS = ["nan", "huge", "malformed", "replay", "stall", "flood"]
 
 
