@@ -83,5 +83,5 @@ build/stubs: proto/byzwire.proto build/protoc
 
 bench: install
 	$(BIN)/pip install -q --no-deps byzfl==0.0.11
-	for part in rules links methods tools long_links; do $(BIN)/python benchmarks/$$part.py || exit 1; done
+	for part in rules links methods tools long_links large_round; do $(BIN)/python benchmarks/$$part.py || exit 1; done
 	for part in rounds scale; do $(BIN)/python benchmarks/$$part.py $(LIBSVM_DATA:%=%/phishing) || exit 1; done

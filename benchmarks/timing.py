@@ -48,3 +48,9 @@ def ask_peer(script, *arguments):
 def loopback_bytes():
     """All bytes sent over loopback since boot, IP headers included (Linux)."""
     return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+
+
+def peak_bytes(pid="self"):
+    """The most memory that a process has had resident (Linux), or 0 once it has ended."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM"))

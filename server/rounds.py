@@ -267,7 +267,7 @@ class Rounds:
 
     def _begin_session(self, member: Member, hello: Hello) -> None:
         next_round = self._backlog.points.get(hello.point, -1) + 1
-        if member.synced and not member.stamp and next_round < max(1, member.next_round - 1):
+        if (member.synced or member.left) and not member.stamp and next_round < max(1, member.next_round - 1):
             self._back_off(member, "came back without its state", accident=True)
         member.desync()
         member.session, member.left = Session(), False

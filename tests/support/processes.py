@@ -92,14 +92,14 @@ class Processes:
     def worker(self, file, address, ids, *options):
         return self.start("worker", file, "--server", address, *(f"--id={n}" for n in ids), *options)
 
-    def fuzz(self, engine, count, patience=PATIENCE):
-        """How the server took `count` fuzzed messages, with numba's bounds checks on."""
+    def fuzz(self, *arguments, patience=PATIENCE, module="fuzzing"):
+        """How the server took fuzzed messages, with numba's bounds checks on."""
         env = {
             "NUMBA_BOUNDSCHECK": "1",
             "NUMBA_CACHE_DIR": str(self.folder),
             "PYTHONPATH": str(Path(__file__).parents[1]),
         }
-        fuzzer = self.start("-m", "support.fuzzing", engine, count, command=sys.executable, env=env)
+        fuzzer = self.start("-m", f"support.{module}", *arguments, command=sys.executable, env=env)
         reports = [line for line in fuzzer.succeed(patience).splitlines() if line.startswith("{")]
         return literal_eval(reports[-1])
 

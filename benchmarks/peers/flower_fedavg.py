@@ -1,0 +1,45 @@
+"""Time Flower's FedAvg over gRPC, and its server's peak memory. Usage: flower_fedavg.py DIM CLIENTS ROUNDS"""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+
+import flwr
+import numpy as np
+from timing import loopback_bytes, peak_bytes
+
+
+class Client(flwr.client.NumPyClient):
+    def fit(self, parameters, config):
+        return [0.9 * array for array in parameters], 1, {}
+
+
+def serve(dim, count, rounds):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    marks = []
+    strategy = flwr.server.strategy.FedAvg(
+        min_fit_clients=count,
+        min_available_clients=count,
+        fraction_evaluate=0.0,
+        initial_parameters=flwr.common.ndarrays_to_parameters(np.array_split(np.ones(dim, np.float32), 50)),
+        evaluate_fn=lambda *_: marks.append((time.monotonic(), loopback_bytes())),
+    )
+    clients = [subprocess.Popen([sys.executable, __file__, address]) for _ in range(count)]
+    try:
+        config = flwr.server.ServerConfig(num_rounds=rounds)
+        flwr.server.start_server(server_address=address, config=config, strategy=strategy)
+    finally:
+        for client in clients:
+            client.kill()
+            client.wait()
+    seconds, sent = np.median(np.diff(marks[1:], axis=0), axis=0)
+    print(json.dumps({"seconds": seconds, "bytes": sent, "peak": peak_bytes()}))
+
+
+if len(sys.argv) == 2:
+    flwr.client.start_client(server_address=sys.argv[1], client=Client().to_client(), max_retries=20)
+else:
+    serve(*map(int, sys.argv[1:]))
