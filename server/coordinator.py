@@ -173,8 +173,9 @@ class Coordinator:
         saved_now = self._save(stamp) and not self.rounds.is_open
         reason = Stop.OVER if self.status in ("finished", "diverged") else Stop.PAUSED
         stop = Stop(reason=reason, checkpoint=stamp if saved_now else 0)
-        if self.settings.model.EXTERNAL and self.status != "finished":  # A site's user sees no summary.
-            stop.detail = f"{self.status}" + (f": {self.reason}" if self.status == "diverged" else "")
+        if self.settings.model.EXTERNAL:  # A site's user sees no summary.
+            remark = self.reason if self.status == "diverged" else self._who_ran_out()
+            stop.detail = f"{self.status}: {remark}" if remark else "" if self.hands_out else f"{self.status}"
         return Down(stop=stop).SerializeToString()
 
     def report(self) -> Summary:
@@ -212,10 +213,7 @@ class Coordinator:
         x, round = self._model.x, self.rounds.round
         blown_up = not (-self._largest < x.min() and x.max() < self._largest)
         finished = self.rounds.algorithm.parts.optimiser.finished(self.rounds.algorithm)
-        if out_of_data:
-            ids = [member.worker for member in self.rounds.members if member.out_of_data]
-            finished = f"workers {ids} ran out of data after {round} of the {self.settings.rounds} rounds"
-        over = round >= self.settings.rounds or bool(finished)
+        over = round >= self.settings.rounds or bool(finished) or out_of_data
         if (evaluate or over or blown_up) and self._evaluated_round != round:
             decides = over or blown_up or self.rounds.first or self.settings.target_grad_norm_sq is not None
             self._evaluate(urgent=decides)
@@ -225,7 +223,7 @@ class Coordinator:
             mend = "lower method.step, or use a robust chain"
             self.end("diverged", f"the model blew up by round {round}; {mend}")
         elif over:
-            self._finish(finished or self._stall.remark)
+            self._finish(finished or self._stall.remark or self._who_ran_out())
         elif self._target_is_reached():
             self._finish("target_grad_norm_sq was reached")
         if self.watcher:
@@ -246,6 +244,13 @@ class Coordinator:
             self.end(
                 "finished", remark or self._losses.doubt(left_out, external=self.settings.model.EXTERNAL)
             )
+
+    def _who_ran_out(self) -> str | None:
+        done = [member for member in self.rounds.members if member.out_of_data]
+        if not done or not self.settings.model.EXTERNAL:
+            return None
+        ids, least = [member.worker for member in done], min(member.aggregated for member in done)
+        return f"workers {ids} ran out of data, the first after {least} of the {self.settings.rounds} rounds"
 
     def _left_out(self) -> list[Member]:
         return [member for member in self.rounds.members if member.aggregated < self.rounds.round]

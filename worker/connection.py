@@ -199,6 +199,8 @@ async def cause_of_end(call: Call, worker: int, route: Route, *, first: bool) ->
     cause = await call.details()
     if await call.code() == grpc.StatusCode.UNAUTHENTICATED:
         raise InputError(f"the server refused worker {worker}: {cause}") from None
+    if "CERTIFICATE_VERIFY_FAILED" in cause:
+        return "server.crt here is not that server's certificate; copy it again from the server's keys"
     if not route.certificate and first and "refused" not in cause:
         return f"{cause} (a server with keys takes no plaintext)"
     return cause

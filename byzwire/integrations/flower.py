@@ -19,6 +19,8 @@ Config = Mapping[str, Any]
 class _ClientSite(Site):
     """A client's arrays have no names, so they take the server's."""
 
+    SHARES_ARRAYS = False
+
     def __init__(self, arrays: list[Array], address: str, **options: Any) -> None:
         self._arrays, self._named = arrays, dict[str, Array]()
         super().__init__(self._named, address, **options)

@@ -1,5 +1,6 @@
 """`byzwire.serve`: the server of a run, for a model that the user's program holds."""
 
+import logging
 from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any
@@ -21,6 +22,8 @@ from byzwire.runtime.job import Job
 from byzwire.runtime.processes import on_signals
 from byzwire.runtime.serving import Host
 from byzwire.runtime.settings import load
+
+log = logging.getLogger(__name__)
 
 
 def serve(
@@ -76,4 +79,6 @@ def serve(
         with on_signals(lambda: loop.call_soon_threadsafe(host.interrupt)):
             summary = background.start(host.run()).result()
         tensors.write(task.parameters.views(host.model.x))
+        if summary["status"] == "finished" and summary["left_out"]:
+            log.warning("the data of workers %s was left out of some rounds", summary["left_out"])
         return result_of(job, summary)

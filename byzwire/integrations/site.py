@@ -50,6 +50,7 @@ class Site:
 
     round = rounds = local_steps = 0
     running = False
+    SHARES_ARRAYS = True  # With the user's loop, which must then change those very ones.
 
     def __init__(
         self,
@@ -105,7 +106,7 @@ class Site:
                 parting = frames.OUT_OF_DATA
                 if self.running:
                     log.warning(
-                        "site %d leaves after round %d of %d, so its model is not the final one; "
+                        "worker %d leaves after round %d of %d, so its model is not the final one; "
                         "to get that, call site.wait() first",
                         *(self._id, self.round, self.rounds),
                     )
@@ -165,6 +166,7 @@ class Site:
             self._participant = Participant(plan, self._id, OwnLoss())
         algorithm = self._participant.algorithm
         algorithm.own_loop = self._loop = ModelLoop(self._tensors, plan.parameters)
+        self._loop.may_lose_arrays &= self.SHARES_ARRAYS and not self._attack
         if not self._restore(description):
             self._loop.read_into(algorithm.state.x)
             algorithm.hold(algorithm.state.x)

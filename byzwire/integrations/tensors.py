@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from byzwire.common.errors import InputError
-from byzwire.common.models.external import BFLOAT16, is_floating, is_statistic
+from byzwire.common.models.external import BFLOAT16, is_floating, statistics_among
 from byzwire.common.numerics import Array, Floats
 
 
@@ -36,8 +36,8 @@ class Tensors:
     """They are looked up afresh each time, since a user may replace one, or move the module."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self._is_module = model, _is_torch(model, "module")
-        if not self._is_module and not isinstance(model, Mapping | list):
+        self._model, self.is_module = model, _is_torch(model, "module")
+        if not self.is_module and not isinstance(model, Mapping | list):
             raise InputError(
                 f"model: give a torch module or a dict of NumPy arrays, not {type(model).__name__}"
             )
@@ -49,7 +49,7 @@ class Tensors:
 
     def named(self) -> dict[str, Any]:
         """A tied tensor is here under each of its names."""
-        if self._is_module:
+        if self.is_module:
             tensors = self._model.state_dict(keep_vars=True).items()
             return {name.replace("_orig_mod.", ""): t for name, t in tensors if _is_torch(t, "tensor")}
         return {str(key): self._model[key] for key in self._keys()}
@@ -58,26 +58,26 @@ class Tensors:
         """The first name of each tensor that training changes."""
         names: dict[int, str] = {}
         for name, tensor in self.named().items():
-            if tensor.requires_grad if self._is_module else holds_floats(tensor):
+            if tensor.requires_grad if self.is_module else holds_floats(tensor):
                 names.setdefault(id(tensor), name)
         return list(names.values())
 
     def to_share(self) -> dict[str, Array]:
-        named, trained = self.named(), set(self.trained())
-        wanted = (name for name in named if not self._is_module or name in trained or is_statistic(name))
-        return {name: read(named[name]) for name in wanted}
+        named = self.named()
+        wanted = {*self.trained(), *statistics_among(named)} if self.is_module else named
+        return {name: read(tensor) for name, tensor in named.items() if name in wanted}
 
     def frozen(self) -> dict[str, Any]:
         """The parameters of a module that are not trained."""
         parameters = (
-            {id(p) for p in self._model.parameters() if not p.requires_grad} if self._is_module else ()
+            {id(p) for p in self._model.parameters() if not p.requires_grad} if self.is_module else ()
         )
         return {name: t for name, t in self.named().items() if id(t) in parameters and holds_floats(t)}
 
     def write(self, values: Mapping[str, Floats]) -> None:
         """In place, so that each tensor keeps its device and type, and an optimiser its hold on it."""
         named = self.named()
-        keys = {} if self._is_module else {str(key): key for key in self._keys()}
+        keys = {} if self.is_module else {str(key): key for key in self._keys()}
         for name, new in values.items():
             if _is_torch(tensor := named[name], "tensor"):
                 tensor.detach().copy_(sys.modules["torch"].from_numpy(new))

@@ -63,5 +63,6 @@ def prepare(
         log.warning("this run has no guarantee: %d attackers, and tolerate is %d", attackers, plan.tolerate)
     if (quorum := plan.chain.quorum(workers, plan.tolerate)) > workers - plan.tolerate:
         need = f"to tolerate {plan.tolerate}, a round needs {quorum} of the {workers} workers"
+        need += ". That also costs accuracy on uneven data; if you trust them all, set defense.tolerate = 0"
         log.warning("attackers can halt this run by leaving, though not spoil it: %s", need)
     return experiment, model

@@ -27,7 +27,9 @@ Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) 
 
 
 class Defense(Section):
-    tolerate: int = derived("f, the workers that may do anything; just under a quarter.", ge=0, le=MAX_ROWS)
+    tolerate: int = derived(
+        "f, the workers that may do anything; under a quarter, or 1 of 3 or 4.", ge=0, le=MAX_ROWS
+    )
     chain: Annotated[list[Annotated[Aggregator, AGGREGATORS.validator]], Field(max_length=8), Listed] = (
         setting(list(DEFAULT_CHAIN), "Any stages, and then one rule.", validate_default=True)
     )

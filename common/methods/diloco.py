@@ -19,6 +19,7 @@ from pydantic import Field, model_validator
 
 from byzwire.common.components import AnyCase, BadKeyError, State, setting
 from byzwire.common.compression.message import Message
+from byzwire.common.compression.plain import Identity
 from byzwire.common.methods.algorithms import ServerAlgorithm, WorkerAlgorithm
 from byzwire.common.methods.base import AnyCompressor, Method
 from byzwire.common.methods.feedback import NoFeedback
@@ -27,6 +28,8 @@ from byzwire.common.methods.parts import Downlink, Optimiser, Parts
 from byzwire.common.numerics import Floats, cores, long_kernel
 from byzwire.common.wire.broadcasts import Broadcast, point_id
 from byzwire.proto import byzwire_pb2 as pb
+
+_FEW_VALUES = 512
 
 
 class Diloco(Method):
@@ -64,7 +67,10 @@ class Diloco(Method):
         return self.updated(optimizer=self.optimizer.filled(lr=rates[self.optimizer.name]))
 
     def resolve(self, dim: int, rows: int) -> Self:
-        return super().resolve(dim, rows).updated(step=1.0 if self.step == "auto" else self.step)
+        # So few values fit in a packet or two, and may differ too much in size to share a block's scales.
+        exact = {"uplink", "downlink"} - self.model_fields_set if dim <= _FEW_VALUES else ()
+        method = super().resolve(dim, rows).updated(**dict.fromkeys(exact, Identity()))
+        return method.updated(step=1.0 if self.step == "auto" else self.step)
 
 
 class SendChange(NoFeedback):

@@ -1,7 +1,7 @@
 """A model that the sites train in loops of their own. The server knows only its tensors."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 import ml_dtypes
@@ -18,7 +18,7 @@ from byzwire.proto.byzwire_pb2 import Description
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # With that import, NumPy and safetensors know the type.
 
-_STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
+_STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance", "._u", "._v", "weight_u")
 _SAMPLE = 8
 
 
@@ -26,8 +26,10 @@ def is_floating(array: Array) -> bool:
     return array.dtype.kind == "f" or array.dtype == BFLOAT16
 
 
-def is_statistic(name: str) -> bool:
-    return name.removesuffix(":0").endswith(_STATISTICS)
+def statistics_among(names: Collection[str]) -> set[str]:
+    """Those of BatchNorm and of spectral normalisation. Without its `weight_u`, a `weight_v` is trained."""
+    found = {name for name in names if name.removesuffix(":0").endswith(_STATISTICS)}
+    return found | {name for name in names if name.endswith("weight_v") and name[:-1] + "u" in found}
 
 
 def sample_of(array: Array) -> list[float]:
@@ -41,7 +43,7 @@ def _are_numbered(names: Mapping[str, Array]) -> bool:
 
 def _statistics_of(tensors: Mapping[str, Array]) -> frozenset[str]:
     """By name. In a bare list of a module's tensors, BatchNorm's are the two before its integer counter."""
-    found, names = set(filter(is_statistic, tensors)), list(tensors)
+    found, names = statistics_among(tensors), list(tensors)
     for three in zip(names, names[1:], names[2:], strict=False) if _are_numbered(tensors) else ():
         mean, variance, counter = (tensors[name] for name in three)
         if counter.shape == () and not is_floating(counter) and mean.shape == variance.shape == (mean.size,):

@@ -14,7 +14,7 @@ _HARM_SHARE, _LEAST_HARM = 0.01, 0.005  # A rise by more than both is harm, and 
 _ROUNDS_TO_STALL = 10
 _UNMEASURED = "the server has no rows to measure the loss on, so it cannot tell harm; give it data.test"
 _UNEVALUATED = (
-    "the server measured no loss, so it cannot tell harm; byzwire.serve takes an `evaluate` that gives one"
+    "the server cannot tell harm without a figure named `loss`, from the `evaluate` of byzwire.serve"
 )
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Losses:
 
 def _causes(left_out: Sequence[int]) -> str:
     causes = [
-        "method.step may be too long",
+        "method.step may be too long, or the compression too coarse for features of very different sizes",
         "attackers may be too strong for the defence",
         "or a class that few workers hold may look like an attack, which a lower defense.tolerate mends",
     ]

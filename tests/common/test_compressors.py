@@ -80,7 +80,7 @@ def test_top_k_is_exact_however_the_sample_misleads(vector, dtype):
 def test_decoding_gives_back_the_same_bits(name, vector, data):
     q = compressor(name, data.draw(st.integers(1, vector.size)))
     sent = q.contract(vector, KEYS[0])
-    encoded = q.to_bytes(sent, vector.size)
+    encoded = bytes(q.to_bytes(sent, vector.size))
     assert len(encoded) <= q.longest(vector.size, vector.dtype)
     received = q.from_bytes(encoded, vector.size, vector.dtype, KEYS[0])
     assert dense(received, vector).tobytes() == dense(sent, vector).tobytes()

@@ -61,7 +61,15 @@ def test_with_identity_links_and_the_mean_it_is_diloco(blobs, name):
     ],
 )
 def test_it_passes_the_checks_of_a_method(blobs, changes):
-    assert len(byzwire.check(small(blobs, method={"name": "byz-diloco"}) | changes)) == 4
+    assert (
+        len(
+            byzwire.check(
+                small(blobs, method={"name": "byz-diloco", "uplink": "low-bit", "downlink": "low-bit"})
+                | changes
+            )
+        )
+        == 4
+    )
 
 
 def quadratic(**changes):

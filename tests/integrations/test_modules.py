@@ -65,7 +65,11 @@ def same_tensors(model, saved):
 def test_awkward_modules_train_and_a_liar_cannot_poison_their_statistics(tmp_path, dtype, attack):
     served = awkward(dtype)
     models = [copy.deepcopy(served) for _ in range(4)]
-    with Run(served, {"rounds": 6, "workers": 4, "method": {"local_steps": 8}}, out=tmp_path) as run:
+    with Run(
+        served,
+        {"rounds": 6, "workers": 4, "method": {"local_steps": 8, "uplink": "low-bit", "downlink": "low-bit"}},
+        out=tmp_path,
+    ) as run:
         sites = [
             run.submit(train, models[n], run.address, n, attack=attack if n == 3 else None) for n in range(4)
         ]
@@ -102,6 +106,36 @@ def test_frozen_weights_that_differ_are_named():
         with pytest.raises(byzwire.InputError, match=r"the frozen `frozen\.weight` has other values here"):
             train(awkward(seed=1), run.address, 0)
         train(awkward(), run.address, 0)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda model: model.frozen.requires_grad_(), lambda model: model.mask.zero_()]
+)
+def test_a_tensor_that_is_not_shared_may_not_start_to_change(change):
+    model = awkward()
+    with Run(awkward(), {"rounds": 2, "workers": 1}) as run:
+        with (
+            pytest.raises(
+                byzwire.InputError, match=r"(weight|mask)` changes here, but the server does not share"
+            ),
+            run.join(model, 0) as site,
+        ):
+            site.sync()
+            change(model)
+            site.sync()
+        train(awkward(), run.address, 0)
+
+
+@pytest.mark.parametrize("normalise", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+def test_the_vectors_of_spectral_normalisation_reach_the_server(normalise):
+    served, model = (normalise(nn.Linear(8, 8)) for _ in range(2))
+    with Run(served, {"rounds": 3, "workers": 1}) as run, run.join(model, 0) as site:
+        optimizer = torch.optim.SGD(model.parameters(), 1.0)
+        while site.step():
+            optimizer.zero_grad()
+            (model(torch.eye(8)) - torch.eye(8)).square().mean().backward()
+            optimizer.step()
+    assert torch.equal(served.eval()(torch.eye(8)), model.eval()(torch.eye(8)))
 
 
 def test_a_server_without_torch_takes_a_whole_state_dict(processes, tmp_path):

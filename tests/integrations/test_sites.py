@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 
 import byzwire
 from byzwire.common.config.described import plan_of
+from byzwire.deploy.keys import make_keys
 from byzwire.proto.byzwire_pb2 import Description
 from support.experiments import same_model, write_toml
 from support.processes import PATIENCE, free_address, model_in, summary_in
@@ -130,7 +131,10 @@ def test_a_site_that_runs_out_of_data_sends_what_it_has_and_may_wait_for_the_mod
         left, waited = run.submit(short, 3, False), run.submit(short, 4, True)
     assert run.result.summary["share_of_rounds"] == [1, 1, 1, 2 / 12, 2 / 12]
     assert same_model(waited.result(), run.result.model) and not same_model(left.result(), run.result.model)
-    assert "site 3 leaves after round 2 of 12" in caplog.text and "site 4 leaves" not in caplog.text
+    assert "worker 3 leaves after round 2 of 12" in caplog.text and "worker 4 leaves" not in caplog.text
+    assert (
+        run.result.summary["reason"] == "workers [3, 4] ran out of data, the first after 2 of the 12 rounds"
+    )
 
 
 def test_the_run_finishes_once_too_few_have_data():
@@ -139,8 +143,33 @@ def test_the_run_finishes_once_too_few_have_data():
         run.descend([2, 3], each_round=lambda site: site.round == 5)
     summary = run.result.summary
     assert (summary["status"], summary["rounds"]) == ("finished", 5)
-    assert summary["reason"] == "workers [2, 3] ran out of data after 5 of the 12 rounds"
+    assert summary["reason"] == "workers [2, 3] ran out of data, the first after 5 of the 12 rounds"
     assert all(same_model(site.result(), run.result.model) for site in sites)
+
+
+def test_an_array_that_the_loop_has_let_go_of_is_named(caplog):
+    with (
+        Run(first_arrays(), {"rounds": 2, "workers": 1}) as run,
+        run.join(model := first_arrays(), 0) as site,
+    ):
+        weight, bias = model.values()
+        while site.running:
+            weight += 1
+            bias = bias + 1
+            site.sync()
+    assert caplog.text.count("did not change in this site's first round: b. If") == 1
+
+
+def test_a_tiny_model_travels_exactly_so_that_its_weights_may_differ_in_size():
+    goal = 10.0 ** np.linspace(-4, 3, 30)
+    with (
+        Run({"w": np.zeros(30)}, {"rounds": 30, "workers": 1}) as run,
+        run.join(model := {"w": np.zeros(30)}, 0) as site,
+    ):
+        while site.running:
+            model["w"][:] = goal
+            site.sync()
+    np.testing.assert_allclose(model["w"], goal, 1e-6)
 
 
 def test_a_local_nan_is_reported_and_not_sent():
@@ -175,6 +204,14 @@ def test_a_site_is_told_which_tensors_differ():
         "`b` is missing here",
         "`c` is trained here, but the server does not share it",
     ]
+
+
+def test_a_site_with_another_servers_certificate_is_told_so(processes, experiment, tmp_path):
+    for folder in ("keys", "others"):
+        make_keys(tmp_path / folder, 4, [])
+    address = processes.server(experiment, "--keys=keys")[1]
+    with pytest.raises(byzwire.RunError, match=r"server\.crt here is not that server's certificate"):
+        descend(address, 0, keys=tmp_path / "others", insecure=False, patience=0)
 
 
 @pytest.mark.parametrize(

@@ -9,5 +9,5 @@ from byzwire.worker.attacks.honest_view import HonestView
 
 
 def turn_with(rows, plan):
-    view = HonestView([SimpleNamespace(state=State(g=row)) for row in rows])
+    view = HonestView([SimpleNamespace(own=State(g=row)) for row in rows])
     return Turn(Broadcast(0, None), None, plan, view, State())
