@@ -54,20 +54,23 @@ def ours(folder):
     _, first, *_, last = read_history(folder / "out")
     sent = sum(last[f"socket_bytes_{way}"] - first[f"socket_bytes_{way}"] for way in ("up", "down"))
     return {
-        "seconds": (last["seconds"] - first["seconds"]) / (ROUNDS - 1),
+        "ms": 1000 * (last["seconds"] - first["seconds"]) / (ROUNDS - 1),
         "bytes": sent / (ROUNDS - 1),
         "peak": peak,
     }
 
 
 with TemporaryDirectory() as scratch:
-    found = {"byzwire": ours(Path(scratch)), "Flower": ask_peer("flower_fedavg.py", DIM, SITES, 4)}
+    found = {
+        "byzwire": ours(Path(scratch)),
+        "Flower": ask_peer("flower_rounds.py", "FedAvg", SITES, 50, DIM, 4),
+    }
 header(f"{SITES} sites, d = {DIM:,}", "Round, s", "Server's peak memory, MB", "MB a round")
 for name, figures in found.items():
     if figures:
         row(
             name,
-            f"{figures['seconds']:.2f}",
+            f"{figures['ms'] / 1000:.2f}",
             f"{figures['peak'] / 1e6:,.0f}",
             f"{figures['bytes'] / 1e6:,.0f}",
         )

@@ -35,7 +35,10 @@ print(
     + "|---" * 7
     + "|"
 )
-flower = {dim: ask_peer("flower_rounds.py", dim, rounds) for dim, rounds in [(300, 200), (10**6, 12)]}
+flower = {
+    dim: ask_peer("flower_rounds.py", "FedMedian", 16, 1, dim, rounds)
+    for dim, rounds in [(300, 200), (10**6, 12)]
+}
 startups = []
 for title, dim, rounds, link, target in [
     ("d = 300, dense", 300, 1000, "identity", "3x"),

@@ -142,9 +142,8 @@ class Coordinator:
     def is_out_of_data(self) -> bool:
         """Whether too few sites have data left for a round."""
         workers, done = self.settings.workers, sum(member.out_of_data for member in self.rounds.members)
-        return self.settings.model.EXTERNAL and workers - done < self.plan.chain.quorum(
-            workers, self.plan.tolerate
-        )
+        quorum = self.plan.chain.quorum(workers, self.plan.tolerate)
+        return self.settings.model.EXTERNAL and workers - done < quorum
 
     @property
     def hands_out(self) -> bool:
@@ -173,9 +172,10 @@ class Coordinator:
         saved_now = self._save(stamp) and not self.rounds.is_open
         reason = Stop.OVER if self.status in ("finished", "diverged") else Stop.PAUSED
         stop = Stop(reason=reason, checkpoint=stamp if saved_now else 0)
-        if self.settings.model.EXTERNAL:  # A site's user sees no summary.
-            remark = self.reason if self.status == "diverged" else self._who_ran_out()
-            stop.detail = f"{self.status}: {remark}" if remark else "" if self.hands_out else f"{self.status}"
+        if self.settings.model.EXTERNAL and self.status != "finished":  # A site's user sees no summary.
+            stop.detail = f"diverged: {self.reason}" if self.status == "diverged" else str(self.status)
+        elif remark := self._who_ran_out():
+            stop.detail = f"finished: {remark}"
         return Down(stop=stop).SerializeToString()
 
     def report(self) -> Summary:
@@ -241,9 +241,8 @@ class Coordinator:
         if harm := self._losses.harm(left_out):
             self.end("diverged", harm)
         else:
-            self.end(
-                "finished", remark or self._losses.doubt(left_out, external=self.settings.model.EXTERNAL)
-            )
+            doubt = self._losses.doubt(left_out, external=self.settings.model.EXTERNAL)
+            self.end("finished", remark or doubt)
 
     def _who_ran_out(self) -> str | None:
         done = [member for member in self.rounds.members if member.out_of_data]

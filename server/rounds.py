@@ -15,17 +15,15 @@ import numpy as np
 from byzwire.common.aggregation.chain import Chain
 from byzwire.common.aggregation.rows import Rows
 from byzwire.common.components import State
-from byzwire.common.compression.message import Message
 from byzwire.common.config.fingerprints import disagreements
 from byzwire.common.config.plan import Plan
 from byzwire.common.errors import ProtocolError
 from byzwire.common.numerics import Buffer, Floats, Streams
 from byzwire.common.wire import frames
-from byzwire.common.wire.broadcasts import NOTHING, Broadcast
 from byzwire.common.wire.figures import legal_figures
 from byzwire.common.wire.grpc_options import HEADER_BYTES
 from byzwire.proto.byzwire_pb2 import Down, Hello, Reply, Up, Welcome
-from byzwire.server.backlog import Backlog
+from byzwire.server.requests import Requests
 from byzwire.server.roster import STUCK_AFTER, Connection, Member, Session
 
 MAX_REJECTIONS = 8  # After so many with no new request between them, the worker is flooding.
@@ -55,12 +53,8 @@ class Rounds:
         self.rejected = 0
         self.missed = 0
         self.present = 0  # The rows in the latest aggregate.
-        self._has_points = plan.method.LOCAL_STEPS
-        self._backlog = Backlog(x.nbytes, dense_reply=not self._has_points)
-        self._note_points()
-        self._checkpoint = 0
-        self._broadcast: Broadcast | None = None
-        self._snapshot: tuple[Broadcast, list[bytes]] | None = None
+        self._requests = Requests(plan, self.algorithm)
+        self._backlog = self._requests.backlog
         self._least_faulty = plan.tolerate
 
     def check_hello(self, frame: bytes) -> Hello:
@@ -110,8 +104,8 @@ class Rounds:
 
     def open(self, checkpoint: int = 0) -> None:
         """Ask every worker that is ready. `checkpoint` is a stamp for them to save their state under."""
-        self.is_open, self._checkpoint = True, checkpoint
-        self._publish()
+        self.is_open = True
+        self._requests.publish(checkpoint)
         oldest = self.round
         for member in self.members:
             member.recalled = False
@@ -124,19 +118,17 @@ class Rounds:
                 oldest = min(oldest, member.next_round)
                 if not member.asked and not member.away:  # It has only just lost its connection.
                     self.awaited.add(member.worker)
-        if not self._has_points:  # Else anyone may come with an older point.
+        if not self._requests.has_points:  # Else anyone may come with an older point.
             self._backlog.keep_from(oldest)
 
     def hand_out(self, worker: int) -> None:
         """The run is over: bring that worker to the final model, and ask nothing of it."""
         member = self.members[worker]
-        self._publish()
+        self._requests.publish()
         member.synced, member.asked = True, None
         if member.next_round <= self.round:
-            encoded = [
-                Down(catch_up={"round": self.round + 1}).SerializeToString(),
-                *self._request(member)[1],
-            ]
+            answer_none = Down(catch_up={"round": self.round + 1}).SerializeToString()
+            encoded = [answer_none, *self._requests.for_member(member)[1]]
             member.next_round = self.round + 1
             member.session.request = member.session.request + encoded
             member.session.sent += len(encoded)
@@ -213,11 +205,11 @@ class Rounds:
         self.missed += len(self.members) - self.present
         self.awaited.clear()
         self.fresh.clear()
-        self.first, self.is_open, self._snapshot = False, False, None
+        self.first = self.is_open = False
         with np.errstate(over="ignore", invalid="ignore"):  # Divergence is reported from the model.
             self.algorithm.step(aggregate)
         self.round = self.algorithm.round
-        self._note_points()
+        self._requests.note_move()
         if self._plan.context.packs_rows and not self._chain.looks_back:  # It is a fifth of the memory.
             del self.algorithm.state.aggregate
 
@@ -240,30 +232,14 @@ class Rounds:
         for worker in record["in_step"]:
             self.members[worker].stamp = stamp
         self._backlog.points.clear()
-        self._note_points()
-
-    def _note_points(self) -> None:
-        if self._has_points:
-            state = self.algorithm.downlink
-            self._backlog.points |= {state.point_before: self.round - 1} | {state.point: self.round}
-
-    def _publish(self) -> None:
-        if self.round > max(0, self._backlog.newest):
-            self._broadcast = broadcast = self.algorithm.parts.downlink.broadcast(self.algorithm)
-            broadcast.checkpoint = self._checkpoint
-            encoded = self._plan.broadcasts.encode(broadcast)
-            self._backlog.append(self.round, encoded, supersedes=broadcast.message.overwrite)
+        self._requests.note_move()
 
     def _let_go(self, member: Member, *, out_of_data: bool) -> None:
         member.desync()
         member.left, member.out_of_data = True, out_of_data
         self.awaited.discard(member.worker)
-        log.info(
-            "worker %d %s in round %d",
-            member.worker,
-            "ran out of data" if out_of_data else "left",
-            self.round,
-        )
+        event = "ran out of data" if out_of_data else "left"
+        log.info("worker %d %s in round %d", member.worker, event, self.round)
 
     def _begin_session(self, member: Member, hello: Hello) -> None:
         next_round = self._backlog.points.get(hello.point, -1) + 1
@@ -272,7 +248,7 @@ class Rounds:
         member.desync()
         member.session, member.left = Session(), False
         member.synced = member.stamp != 0 and member.stamp in hello.checkpoints
-        if self._has_points:
+        if self._requests.has_points:
             member.next_round = self.round if member.synced else next_round
         if member.stamp and not member.synced and not next_round:
             log.warning("worker %d lacks the checkpoint of this resume, so it resyncs", member.worker)
@@ -291,22 +267,8 @@ class Rounds:
         welcome.working_every, welcome.schedule_rounds = self.working_every, self._plan.context.schedule.span
         self._send(member, [Down(welcome=welcome).SerializeToString(), *unread])
 
-    def _request(self, member: Member) -> tuple[Broadcast | None, list[bytes]]:
-        """The frames that bring a worker to this round, and the last broadcast among them."""
-        point = self.algorithm.downlink.point if self._has_points else 0
-        if point and member.next_round > self.round:
-            held = Broadcast(self.round, NOTHING, checkpoint=self._checkpoint, point=point, held=True)
-            return held, self._plan.broadcasts.encode(held)
-        if (member.synced or point) and (encoded := self._backlog.since(member.next_round)):
-            return self._broadcast, encoded
-        if self._snapshot is None:
-            values = Message(self.algorithm.parts.downlink.point(self.algorithm), overwrite=True)
-            snapshot = Broadcast(self.round, values, snapshot=True, checkpoint=self._checkpoint, point=point)
-            self._snapshot = snapshot, self._plan.broadcasts.encode(snapshot)
-        return self._snapshot
-
     def _ask(self, member: Member) -> None:
-        member.asked, encoded = self._request(member)
+        member.asked, encoded = self._requests.for_member(member)
         member.synced, member.next_round, member.stamp, member.rejections = True, self.round + 1, 0, 0
         member.session.request = encoded
         member.session.sent += len(encoded)

@@ -1,4 +1,4 @@
-"""Time Flower's FedMedian over gRPC with 16 client processes. Usage: flower_rounds.py DIM ROUNDS"""
+"""Time Flower over gRPC. Usage: flower_rounds.py STRATEGY CLIENTS ARRAYS DIM ROUNDS"""
 
 import time
 
@@ -11,28 +11,28 @@ import sys  # noqa: E402
 
 import flwr  # noqa: E402
 import numpy as np  # noqa: E402
-from timing import loopback_bytes  # noqa: E402
-
-CLIENTS = 16
+from timing import loopback_bytes, peak_bytes  # noqa: E402
 
 
 class Client(flwr.client.NumPyClient):
     def fit(self, parameters, config):
-        return [0.9 * parameters[0]], 1, {}
+        return [0.9 * array for array in parameters], 1, {}
 
 
-def serve(dim, rounds):
+def serve(name, count, arrays, dim, rounds):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     marks = []
-    strategy = flwr.server.strategy.FedMedian(
-        min_fit_clients=CLIENTS,
-        min_available_clients=CLIENTS,
+    strategy = getattr(flwr.server.strategy, name)(
+        min_fit_clients=count,
+        min_available_clients=count,
         fraction_evaluate=0.0,
-        initial_parameters=flwr.common.ndarrays_to_parameters([np.ones(dim, np.float32)]),
+        initial_parameters=flwr.common.ndarrays_to_parameters(
+            np.array_split(np.ones(dim, np.float32), arrays)
+        ),
         evaluate_fn=lambda *_: marks.append((time.monotonic(), loopback_bytes())),
     )
-    clients = [subprocess.Popen([sys.executable, __file__, address]) for _ in range(CLIENTS)]
+    clients = [subprocess.Popen([sys.executable, __file__, address]) for _ in range(count)]
     try:
         config = flwr.server.ServerConfig(num_rounds=rounds)
         flwr.server.start_server(server_address=address, config=config, strategy=strategy)
@@ -41,10 +41,11 @@ def serve(dim, rounds):
             client.kill()
             client.wait()
     seconds, sent = np.median(np.diff(marks[1:], axis=0), axis=0)
-    print(json.dumps({"ms": 1000 * seconds, "bytes": sent, "startup": marks[1][0] - STARTED - seconds}))
+    startup = marks[1][0] - STARTED - seconds
+    print(json.dumps({"ms": 1000 * seconds, "bytes": sent, "startup": startup, "peak": peak_bytes()}))
 
 
 if len(sys.argv) == 2:
     flwr.client.start_client(server_address=sys.argv[1], client=Client().to_client(), max_retries=20)
 else:
-    serve(*map(int, sys.argv[1:]))
+    serve(sys.argv[1], *map(int, sys.argv[2:]))

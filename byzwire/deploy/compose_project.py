@@ -18,7 +18,7 @@ from byzwire.common.storage.files import writing
 from byzwire.deploy import paths
 from byzwire.deploy.bandwidth import parse_rates
 from byzwire.deploy.compose_file import Deployment, compose_file
-from byzwire.runtime.experiment import Experiment
+from byzwire.runtime.experiment import EXTERNAL_WORKERS, Experiment
 from byzwire.runtime.job import prepare
 from byzwire.runtime.settings import ExperimentSettings
 
@@ -36,6 +36,8 @@ def write_project(
     build: bool = False,
 ) -> None:
     """`data` is the path of the workers' private files, with {id} for the worker."""
+    if settings.model.EXTERNAL:
+        raise InputError(EXTERNAL_WORKERS)
     for rate, option in [(server_rate, "--server-rate"), (worker_rate, "--worker-rate")]:
         if rate is not None:
             parse_rates(rate, option)

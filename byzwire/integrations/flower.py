@@ -10,6 +10,7 @@ from byzwire.common.errors import InputError
 from byzwire.common.models.external import is_floating
 from byzwire.common.numerics import Array
 from byzwire.common.wire.figures import legal_figures
+from byzwire.integrations.options import SiteOptions, site_options
 from byzwire.integrations.site import Site
 from byzwire.proto.byzwire_pb2 import Description
 
@@ -21,9 +22,9 @@ class _ClientSite(Site):
 
     SHARES_ARRAYS = False
 
-    def __init__(self, arrays: list[Array], address: str, **options: Any) -> None:
+    def __init__(self, arrays: list[Array], options: SiteOptions) -> None:
         self._arrays, self._named = arrays, dict[str, Array]()
-        super().__init__(self._named, address, **options)
+        super().__init__(self._named, options)
 
     def _match(self, description: Description) -> None:
         places = [place for place, array in enumerate(self._arrays) if is_floating(array)]
@@ -75,7 +76,7 @@ def join_flower(
     def config_for(round: int) -> dict[str, Any]:
         return {"server_round": round, **(config(round) if callable(config) else config or {})}
 
-    with _ClientSite(first, address, **options) as site:
+    with _ClientSite(first, site_options(address, **options)) as site:
         while site.running:
             arrays, _, metrics = client.fit(site.arrays(), config_for(site.round + 1))
             site.put(arrays)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping
 from concurrent.futures import wait
 from os import PathLike
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,23 +11,18 @@ import numpy as np
 
 from byzwire.common.components import State
 from byzwire.common.config.described import plan_of
-from byzwire.common.config.reading import parse_component
 from byzwire.common.errors import InputError
 from byzwire.common.models.external import OwnLoss
-from byzwire.common.storage.keys import CERTIFICATE, chosen_keys
 from byzwire.common.wire import frames
 from byzwire.common.wire.broadcasts import Broadcast
 from byzwire.common.wire.figures import as_figures
-from byzwire.common.wire.grpc_options import split_address
 from byzwire.integrations import background
+from byzwire.integrations.options import PATIENCE, SiteOptions, site_options
 from byzwire.integrations.own_loop import ModelLoop, require_same_tensors
 from byzwire.integrations.tensors import Tensors
 from byzwire.proto.byzwire_pb2 import Description
-from byzwire.runtime.site import store_in
-from byzwire.worker.attacks import ATTACKS
 from byzwire.worker.attacks.attacker import Attacker
 from byzwire.worker.attacks.honest_view import HonestView
-from byzwire.worker.connection import Route
 from byzwire.worker.describing import describe
 from byzwire.worker.participant import Participant
 from byzwire.worker.relay import Relay, Request
@@ -52,30 +46,9 @@ class Site:
     running = False
     SHARES_ARRAYS = True  # With the user's loop, which must then change those very ones.
 
-    def __init__(
-        self,
-        model: Any,
-        address: str,
-        *,
-        id: int,
-        keys: str | PathLike[str] | None = None,
-        insecure: bool = False,
-        state: str | PathLike[str] | None = None,
-        attack: str | Mapping[str, Any] | None = None,
-        patience: float = 3600.0,
-    ) -> None:
-        split_address(address, "address")
-        if not isinstance(id, int | np.integer) or id < 0:
-            raise InputError(f"id: give this site's number, from 0, not {id!r}")
-        self._tensors, self._id, credentials = Tensors(model), int(id), chosen_keys(keys, insecure)
-        token, certificate = (
-            (credentials.token(id), credentials.read(CERTIFICATE)) if credentials else (None, None)
-        )
-        self._route = Route(address, token, certificate, patience)
-        self._attack = parse_component(attack, ATTACKS, "attack") if attack else None
-        if self._attack:
-            self._attack.watches(0, private=True)
-        self._store = store_in(Path(state), self._id) if state else None
+    def __init__(self, model: Any, options: SiteOptions) -> None:
+        self._tensors = Tensors(model)
+        self._id, self._route, self._store, self._attack = options
         self._request: Request | None = None  # What the loop is training to answer.
         self._steps, self._entered = 0, False
 
@@ -233,7 +206,7 @@ def join(
     insecure: bool = False,
     state: str | PathLike[str] | None = None,
     attack: str | Mapping[str, Any] | None = None,
-    patience: float = 3600.0,
+    patience: float = PATIENCE,
 ) -> Site:
     """Make a training loop one site of a run: `with byzwire.join(model, ...) as site:`, and `site.step()`.
 
@@ -250,6 +223,4 @@ def join(
 
     Raises InputError if the model's tensors are not the server's, or the server refuses this site.
     """
-    return Site(
-        model, address, id=id, keys=keys, insecure=insecure, state=state, attack=attack, patience=patience
-    )
+    return Site(model, site_options(address, id, keys, insecure, state, attack, patience))

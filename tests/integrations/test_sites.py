@@ -4,6 +4,7 @@ import json
 import signal
 import threading
 import time
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
@@ -335,3 +336,29 @@ def test_a_flower_clients_statistics_are_found_and_its_counter_stays_its_own():
     assert client.configs == [{"server_round": 1, "lr": 0.5}, {"server_round": 2, "lr": 1.0}]
     assert [array.ravel()[0] for array in client.final] == [3.25, 0.5, 1 / 64, 10]
     assert run.result.summary["reported"] == [{"loss": 2}]
+
+
+def test_prometheus_and_a_report_show_a_run_of_sites(processes, tmp_path):
+    metrics, scraped = free_address(), []
+
+    def look(site):
+        if site.round == 11:
+            with urlopen(f"http://{metrics}/metrics", timeout=PATIENCE) as page:
+                scraped.extend(page.read().decode().splitlines())
+
+    def evaluate(model):
+        return {"loss": error_of(model), "first bias": model["b"][0]}
+
+    with Run(
+        first_arrays(), FOUR | {"workers": 5}, metrics=metrics, evaluate=evaluate, out=tmp_path / "a"
+    ) as run:
+        run.descend([0], each_round=look), run.descend([1, 2, 3]), run.descend([4], attack="gaussian")
+    samples = dict(line.rsplit(" ", 1) for line in scraped if not line.startswith("#"))
+    *honest, attacker = (float(samples[f'byzwire_worker_suspicion{{worker="{n}"}}']) for n in range(5))
+    assert attacker > 2 * max(honest) and 'byzwire_figure{name="first bias"}' in samples
+    processes.start("report", "a").succeed()
+
+
+@pytest.mark.parametrize("command", ["run", "compose"])
+def test_a_command_that_would_start_workers_points_to_join(processes, experiment, command):
+    assert "sites that call byzwire.join" in processes.refused(command, experiment, "--out=out")
