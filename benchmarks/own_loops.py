@@ -31,7 +31,7 @@ from byzwire.runtime.simulation import simulate
 
 HONEST, LOCAL_STEPS = 6, 30
 SIMULATED = {"alie": "alie", "ipm-3": {"name": "ipm", "z": 3}, "ipm-0.5": {"name": "ipm", "z": 0.5}}
-CASES = ["dense-mean", "alone", "none", "bit-flip", "label-flip", "gaussian", *SIMULATED, "undefended"]
+CASES = ["dense-mean", "alone", "bit-flip", "label-flip", "gaussian", *SIMULATED, "undefended", "bit-flip:1"]
 FORK = multiprocessing.get_context("fork")
 
 task = importlib.import_module(f"sites.{sys.argv[1]}")
@@ -40,7 +40,7 @@ task = importlib.import_module(f"sites.{sys.argv[1]}")
 def experiment(case, bits):
     link = "identity" if case == "dense-mean" else {"name": "low-bit", "bits": bits} if bits else None
     defense = {"chain": ["mean"]} if case in ("dense-mean", "undefended") else {"tolerate": 2}
-    workers = HONEST if case in ("dense-mean", "none") else HONEST + 2
+    workers = HONEST if case == "dense-mean" else HONEST + 2
     method = {"name": "byz-diloco", "uplink": link, "downlink": link}
     return {"rounds": task.ROUNDS, "workers": workers, "method": method, "defense": defense}
 
