@@ -8,6 +8,7 @@ from typing import Any
 import lazy_loader
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__.remove("TrainerCallback")  # It needs an extra, which `import *` must not.
 
 
 def __getattr__(name: str) -> Any:

@@ -22,6 +22,7 @@ from .common.wire.broadcasts import Broadcast as Broadcast
 from .integrations.flower import join_flower as join_flower
 from .integrations.server import serve as serve
 from .integrations.site import Site as Site, join as join
+from .integrations.trainer import TrainerCallback as TrainerCallback
 from .prediction import Predictor as Predictor, load as load
 from .runtime.api import Result as Result, run as run
 from .runtime.checking import check as check

@@ -19,3 +19,7 @@ class ProtocolError(Exception):
     def __init__(self, problem: str, kind: Offence = "malformed") -> None:
         super().__init__(problem)
         self.kind = kind
+
+
+class UnscaledRowsError(InputError):
+    """The model needs the rows as the file has them, which only shows once it is built."""

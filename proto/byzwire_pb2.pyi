@@ -41,9 +41,9 @@ class Up(_message.Message):
     chunk: bytes
     leave: Leave
     ack: Signal
-    working: Signal
+    working: Working
     goodbye: Signal
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., chunk: _Optional[bytes] = ..., leave: _Optional[_Union[Leave, _Mapping]] = ..., ack: _Optional[_Union[Signal, _Mapping]] = ..., working: _Optional[_Union[Signal, _Mapping]] = ..., goodbye: _Optional[_Union[Signal, _Mapping]] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., chunk: _Optional[bytes] = ..., leave: _Optional[_Union[Leave, _Mapping]] = ..., ack: _Optional[_Union[Signal, _Mapping]] = ..., working: _Optional[_Union[Working, _Mapping]] = ..., goodbye: _Optional[_Union[Signal, _Mapping]] = ...) -> None: ...
 
 class Down(_message.Message):
     __slots__ = ("welcome", "broadcast", "chunk", "catch_up", "rejection", "stop", "ack", "description")
@@ -68,6 +68,12 @@ class Down(_message.Message):
 class Signal(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class Working(_message.Message):
+    __slots__ = ("steps",)
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    steps: int
+    def __init__(self, steps: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("version", "fingerprint", "checkpoints", "session", "received", "point", "describe")
@@ -95,7 +101,7 @@ class Hello(_message.Message):
     def __init__(self, version: _Optional[int] = ..., fingerprint: _Optional[_Mapping[str, str]] = ..., checkpoints: _Optional[_Iterable[int]] = ..., session: _Optional[int] = ..., received: _Optional[int] = ..., point: _Optional[int] = ..., describe: bool = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("settings", "tensors", "ordered", "round", "points", "frozen")
+    __slots__ = ("settings", "tensors", "ordered", "round", "points", "frozen", "classes")
     class Tensor(_message.Message):
         __slots__ = ("name", "shape", "statistic", "sample")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -113,13 +119,15 @@ class Description(_message.Message):
     ROUND_FIELD_NUMBER: _ClassVar[int]
     POINTS_FIELD_NUMBER: _ClassVar[int]
     FROZEN_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
     settings: str
     tensors: _containers.RepeatedCompositeFieldContainer[Description.Tensor]
     ordered: bool
     round: int
     points: _containers.RepeatedScalarFieldContainer[int]
     frozen: _containers.RepeatedCompositeFieldContainer[Description.Tensor]
-    def __init__(self, settings: _Optional[str] = ..., tensors: _Optional[_Iterable[_Union[Description.Tensor, _Mapping]]] = ..., ordered: bool = ..., round: _Optional[int] = ..., points: _Optional[_Iterable[int]] = ..., frozen: _Optional[_Iterable[_Union[Description.Tensor, _Mapping]]] = ...) -> None: ...
+    classes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, settings: _Optional[str] = ..., tensors: _Optional[_Iterable[_Union[Description.Tensor, _Mapping]]] = ..., ordered: bool = ..., round: _Optional[int] = ..., points: _Optional[_Iterable[int]] = ..., frozen: _Optional[_Iterable[_Union[Description.Tensor, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("round", "checkpoint", "session", "received", "resend_from", "working_every", "schedule_rounds")

@@ -8,7 +8,7 @@ from byzwire.auditing.evasion import EVASIONS
 from byzwire.common.aggregation import AGGREGATORS
 from byzwire.common.components import Component
 from byzwire.common.compression import COMPRESSORS
-from byzwire.common.config.schema import Defense
+from byzwire.common.config.schema import Defense, EarlyStopping
 from byzwire.common.data.section import DataSection
 from byzwire.common.data.splits import SPLITS
 from byzwire.common.methods import METHODS
@@ -36,13 +36,14 @@ SECTIONS = {
     "Schedules": (SCHEDULES, "methods.md#schedules"),
     "`[defense]`": (Defense, "defences.md"),
     "Stages and rules": (AGGREGATORS, "defences.md#defences"),
+    "`[early_stopping]`": (EarlyStopping, "watching.md#the-best-model-and-stopping-early"),
     "`[[attackers]]`": (Attackers, "defences.md#attacks"),
     "Attacks": (ATTACKS, "defences.md#attacks"),
     "`[sweep]`": (Options, "sweeps.md#the-best-step"),
     "An audit's attacks": (EVASIONS, "audit.md"),
     "Options of `byzwire.minimize`": (Descent, "audit.md"),
 }
-NOT_KEYS = {"name", "kind", "data", "model", "method", "defense", "attackers"}  # Of the top level, and tags.
+NOT_KEYS = {"data", "model", "method", "defense", "early_stopping", "attackers"}  # Of the top level.
 SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -67,7 +68,7 @@ def default_of(field):
 def rows_of(kind):
     """Each key's cells. A key that a subclass declares again keeps its description and its words."""
     for key, field in kind.model_fields.items():
-        if key in NOT_KEYS and not (key == "method" and issubclass(kind, Descent)):
+        if key == getattr(kind, "TAG", None) or (key in NOT_KEYS and not issubclass(kind, Descent)):
             continue
         declared = [
             base.model_fields[key] for base in kind.__mro__ if key in getattr(base, "model_fields", ())

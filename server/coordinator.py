@@ -6,22 +6,25 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from byzwire.common.config.described import plan_of
 from byzwire.common.config.plan import Plan
-from byzwire.common.errors import ProtocolError, RunError
+from byzwire.common.errors import InputError, ProtocolError, RunError
 from byzwire.common.numerics import Floats, Streams
 from byzwire.common.storage import versions
+from byzwire.common.storage.files import replacing_files
 from byzwire.common.storage.results import Scores, Summary
 from byzwire.proto.byzwire_pb2 import Description, Down, Stop
 from byzwire.server.folder import RunFolder
 from byzwire.server.migration import load_current
 from byzwire.server.monitoring.evaluator import Evaluator
+from byzwire.server.monitoring.history import History, reported_columns
+from byzwire.server.monitoring.keeper import Keeper, Save
 from byzwire.server.monitoring.meters import Meters
+from byzwire.server.monitoring.stopping import Patience
 from byzwire.server.monitoring.suspicion import Suspicion
 from byzwire.server.monitoring.verdict import Losses, StallWatch
 from byzwire.server.roster import Member
@@ -39,12 +42,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ServedModel:
-    """All that the server asks of a model: its first values, its file, and if it can be had its scores."""
+    """All that the server asks of a model: its first values, its files, and if it can be had its scores."""
 
     x: Floats
-    save: Callable[[Floats, Path], None]
+    save: Save
     score: Callable[[Floats], Scores] = lambda _: Scores()
     description: Description | None = None  # For sites that bring their own loops.
+    conclude: Callable[[Floats], Summary] = lambda _: {}
 
 
 class Driver(Protocol):
@@ -78,24 +82,30 @@ class Coordinator:
         watcher: Watcher | None = None,
     ) -> None:
         self.plan, self.settings, self.folder = plan, plan.settings, folder
-        self.rounds = Rounds(plan, model.x, secret)
+        self.rounds = Rounds(plan, model.x, secret, plan_of(model.description) if model.description else None)
         self.watcher = watcher
         self.meters = Meters(started)
         self.status: Status | None = None
         self.reason: str | None = None
         self.scores: dict[str, float | None] = {}
         self.suspicion: Suspicion | None = None  # Set by whoever wants it kept up to date.
-        self.evaluator = Evaluator(model.score)
+        rule, kept_in = plan.settings.early_stopping, folder.path if folder.resumable else None
+        self._keeper = Keeper(kept_in, model.save, rule, resumed=bool(folder.checkpoint))
+        self.evaluator = Evaluator(model.score, self._keeper)
+        self._history = History(folder.path, tensorboard=plan.settings.tensorboard)
+        self._patience = Patience(rule, plan.settings.eval_every, folder.history)
         self._model = model
         self._saved_round = 0
         self._next_save_at = 0.0
         self._evaluated_round = -1
-        self._losses = Losses(folder.losses)
+        self._losses = Losses(row["loss"] for row in folder.history)
         self._stall = StallWatch(plan.method)
         self._blown_up = False
         self._largest = 0.01 * math.sqrt(np.finfo(model.x.dtype).max)  # Beyond this, gradients soon overflow.
         if checkpoint := folder.checkpoint:
             facts = load_current(checkpoint, self.rounds.states())
+            if folder.has_new_step and not plan.method.LOCAL_STEPS:  # A worker may take the step itself.
+                facts["rounds"]["in_step"] = []
             self.rounds.restore(checkpoint.round, checkpoint.stamp, facts["rounds"])
             self.meters.restore(facts["meters"])
             self._saved_round = checkpoint.round
@@ -143,16 +153,30 @@ class Coordinator:
         """Whether too few sites have data left for a round."""
         workers, done = self.settings.workers, sum(member.out_of_data for member in self.rounds.members)
         quorum = self.plan.chain.quorum(workers, self.plan.tolerate)
-        return self.settings.model.EXTERNAL and workers - done < quorum
+        return self._has_sites and workers - done < quorum
+
+    @property
+    def _has_sites(self) -> bool:
+        """Whether some workers train in loops of their own."""
+        if self._model.description is None:
+            return False
+        return self.settings.model.EXTERNAL or any(member.own_loop for member in self.rounds.members)
+
+    def show(self) -> None:
+        if self.watcher:
+            self.watcher(self)
 
     @property
     def hands_out(self) -> bool:
         """Whether the workers are to be brought to the final model. Only sites have a use for it."""
-        return self.settings.model.EXTERNAL and self.status in ("finished", "diverged") and not self._blown_up
+        return self._has_sites and self.status in ("finished", "diverged") and not self._blown_up
 
     def describe(self) -> bytes:
         if self._model.description is None:
-            raise ProtocolError('its model is not of kind "external", so join it with `byzwire worker`')
+            raise ProtocolError(
+                'only an "external" or "huggingface" model with byz-diloco takes loops of your own, '
+                "so join it with `byzwire worker`"
+            )
         down = Down(description=self._model.description)
         down.description.round = self.rounds.round
         down.description.points.extend(self.rounds.points)
@@ -172,7 +196,7 @@ class Coordinator:
         saved_now = self._save(stamp) and not self.rounds.is_open
         reason = Stop.OVER if self.status in ("finished", "diverged") else Stop.PAUSED
         stop = Stop(reason=reason, checkpoint=stamp if saved_now else 0)
-        if self.settings.model.EXTERNAL and self.status != "finished":  # A site's user sees no summary.
+        if self._has_sites and self.status != "finished":  # A site's user sees no summary.
             stop.detail = f"diverged: {self.reason}" if self.status == "diverged" else str(self.status)
         elif remark := self._who_ran_out():
             stop.detail = f"finished: {remark}"
@@ -182,8 +206,9 @@ class Coordinator:
         """Write the model and the summary."""
         rounds = self.rounds
         if self._evaluated_round != rounds.round:
-            self._evaluate(urgent=True)
+            self._evaluate(urgent=True, last=True)
         self._record(wait=True)
+        self._history.close()
         summary: Summary = {
             "format": versions.SUMMARY,
             "status": self.status,
@@ -200,10 +225,15 @@ class Coordinator:
                 round(self.meters.waited_for[member.worker], 3) for member in rounds.members
             ],
         }
-        if self.settings.model.EXTERNAL:
+        if self.settings.model.EXTERNAL or any(member.figures for member in rounds.members):
             summary["reported"] = [member.figures for member in rounds.members]
+        if self._keeper.best:
+            summary["best"] = self._keeper.best
+        if self.status in ("finished", "diverged") and not self._blown_up:
+            summary |= self._model.conclude(self._model.x)
         try:
-            self.folder.write_model(partial(self._model.save, self._model.x))
+            with replacing_files(self.folder.path) as draft:
+                self._model.save(self._model.x, draft)
             self.folder.write_summary(summary)
         except RunError as error:
             raise RunError(self.reason if self.status == "failed" else f"{error}; {self._way_on()}") from None
@@ -215,8 +245,10 @@ class Coordinator:
         finished = self.rounds.algorithm.parts.optimiser.finished(self.rounds.algorithm)
         over = round >= self.settings.rounds or bool(finished) or out_of_data
         if (evaluate or over or blown_up) and self._evaluated_round != round:
-            decides = over or blown_up or self.rounds.first or self.settings.target_grad_norm_sq is not None
-            self._evaluate(urgent=decides)
+            may_stop = self.settings.target_grad_norm_sq is not None or self.settings.early_stopping.patience
+            self._evaluate(
+                urgent=over or blown_up or self.rounds.first or bool(may_stop), last=over or blown_up
+            )
         self._record(wait=out_of_data)
         if blown_up or self._loss_has_exploded():
             self._blown_up = True
@@ -226,8 +258,9 @@ class Coordinator:
             self._finish(finished or self._stall.remark or self._who_ran_out())
         elif self._target_is_reached():
             self._finish("target_grad_norm_sq was reached")
-        if self.watcher:
-            self.watcher(self)
+        elif reason := self._patience.reason_to_stop():
+            self._finish(reason)
+        self.show()
 
     def _loss_has_exploded(self) -> bool:
         first, loss = self._losses.first, self.scores["loss"]
@@ -246,7 +279,7 @@ class Coordinator:
 
     def _who_ran_out(self) -> str | None:
         done = [member for member in self.rounds.members if member.out_of_data]
-        if not done or not self.settings.model.EXTERNAL:
+        if not done or not self._has_sites:
             return None
         ids, least = [member.worker for member in done], min(member.aggregated for member in done)
         return f"workers {ids} ran out of data, the first after {least} of the {self.settings.rounds} rounds"
@@ -275,7 +308,7 @@ class Coordinator:
         reached, target = self.scores["grad_norm_sq"], self.settings.target_grad_norm_sq
         return regular and reached is not None and target is not None and reached <= target
 
-    def _evaluate(self, *, urgent: bool) -> None:
+    def _evaluate(self, *, urgent: bool, last: bool) -> None:
         rounds = self.rounds
         self._record(wait=True)
         self._evaluated_round = rounds.round
@@ -285,14 +318,22 @@ class Coordinator:
         flows = self.meters.bytes()
         totals = {f"{kind}_bytes_{way}": count for kind, flow in flows.items() for way, count in flow.items()}
         facts = totals | {"seconds": round(self.meters.elapsed(), 6)} | self._counts()
-        self.evaluator.start(self._model.x, (rounds.round, facts), urgent=urgent)
+        facts |= reported_columns(rounds.members)
+        self.evaluator.start(self._model.x, rounds.round, (rounds.round, facts), urgent=urgent, last=last)
 
     def _record(self, *, wait: bool) -> None:
         for scores, (round, totals) in self.evaluator.finished(wait=wait):
             self.scores = scores
             self._losses.add(scores["loss"])
+            self._patience.add(round, scores)
+            if (rule := self.settings.early_stopping).patience and rule.figure not in scores:
+                raise InputError(
+                    f"early_stopping.figure: there is no {rule.figure} among {', '.join(scores)}"
+                )
             try:
-                self.folder.append_history({"round": round, **self.scores, **totals})
+                self._history.append({"round": round, **self.scores, **totals})
+                if self._keeper.error:
+                    raise self._keeper.error
             except RunError as error:
                 self.fail(error)
 

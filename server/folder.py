@@ -1,10 +1,8 @@
 """A run's folder: claiming it, checking a resume against it, and writing the results."""
 
-import csv
 import json
 import logging
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -32,7 +30,8 @@ class RunFolder:
         self.path = path
         self.store = CheckpointStore(path / CHECKPOINTS / "server")
         self.checkpoint: Checkpoint | None = None
-        self.losses: list[float | None] = []  # Those in the history that a resume goes on from.
+        self.history: list[dict[str, Any]] = []  # The rows that a resume goes on from.
+        self.has_new_step = False
         self._plan = plan
         self._resume = resume
         self._files = ExitStack()
@@ -48,7 +47,7 @@ class RunFolder:
                 draft.write_text(tomli_w.dumps(self._plan.settings.as_table()), "utf-8")
             self._cut_history()
             with suppress(InputError):  # A history may be absent, or have no row yet.
-                self.losses = [row["loss"] for row in read_history(self.path)]
+                self.history = read_history(self.path)
             self._files = files.pop_all()
         return self
 
@@ -74,9 +73,13 @@ class RunFolder:
         elif self.store.paths():
             raise InputError(f"every checkpoint in {self.store.folder} is damaged; start a new run")
         elif (self.path / EXPERIMENT).exists():
-            before = fingerprints.of_run(read_settings(self.path), self._plan.digest)
+            before = self._plan.marks | fingerprints.of_run(read_settings(self.path), self._plan.digest)
         else:
             before = now
+        for key in fingerprints.STEPS & before.keys() & now.keys():
+            if before[key] != now[key]:
+                log.info("%s changes from %s to %s", key, before[key], now[key])
+                before[key], self.has_new_step = now[key], True
         if found := fingerprints.differences(before, now, "in the saved run", "now"):
             raise InputError(f"cannot resume {self.path} with changed settings: {found}")
         done, rounds = self.checkpoint.round if self.checkpoint else 0, self._plan.settings.rounds
@@ -97,21 +100,6 @@ class RunFolder:
 
         with writing(path), suppress(FileNotFoundError), path.open("r+b") as file:
             file.truncate(sum(map(len, takewhile(stands, file))))
-
-    def append_history(self, row: Mapping[str, float | None]) -> None:
-        """The first row sets the columns, though a user's evaluation may give other figures later."""
-        with writing(self.path / HISTORY), (self.path / HISTORY).open("a+", newline="") as file:
-            file.seek(0)
-            header = next(csv.reader([file.readline()]))
-            writer = csv.DictWriter(file, header or list(row), extrasaction="ignore", lineterminator="\n")
-            file.seek(0, os.SEEK_END)
-            if not header:
-                writer.writeheader()
-            writer.writerow(row)
-
-    def write_model(self, save: Callable[[Path], None]) -> None:
-        with replacing(self.path / MODEL) as draft:
-            save(draft)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with replacing(self.path / SUMMARY) as draft:

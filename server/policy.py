@@ -122,6 +122,7 @@ class Policy:
         while not await self._waiter.until(done, min(now() + self._look, end)):
             if now() >= min(end, self._waiter.cutoff) or all_late(rounds.awaited):
                 return
+            self._coordinator.show()
             if len(rounds.awaited) > len(rounds.fresh):
                 name_at = now() + _SECONDS_TO_NAME_THE_SLOW
             elif now() > name_at:

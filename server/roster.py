@@ -2,11 +2,13 @@
 
 import secrets
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
 from byzwire.common.errors import Offence
 from byzwire.common.wire.broadcasts import Broadcast
+from byzwire.common.wire.figures import MOST_FIGURES, legal_figures
 from byzwire.common.wire.frames import Assembly
 from byzwire.proto.byzwire_pb2 import Hello, Reply
 
@@ -23,6 +25,10 @@ class Connection(Protocol):
         """Queue frames. False: the worker is not reading, and the queue is full."""
 
     def evict(self) -> None: ...
+
+    @property
+    def delivered(self) -> float:
+        """The share of what was last sent that has arrived."""
 
 
 @dataclass(slots=True)
@@ -86,6 +92,9 @@ class Member:
     recalled: bool = False  # It was asked out of turn in this round, on this connection.
     left: bool = False  # It has said that it will answer no more, in this session.
     figures: dict[str, float] = field(default_factory=dict)  # As it last reported them.
+    figure_names: set[str] = field(default_factory=set)  # All that it has ever reported.
+    steps: int = 0  # The local ones that it says it has taken for the reply that is due.
+    own_loop: bool = False  # It trains in a loop of its user's.
     cuts: int = 0  # Connections lost.
     out_of_data: bool = False  # That is why it left, and it has not answered since.
     rejections: int = 0  # Since it was last asked.
@@ -112,6 +121,14 @@ class Member:
         self.session.end_request()
         self.evaluations += evaluations
         self.accepted += 1
+
+    def report(self, figures: Mapping[str, float]) -> None:
+        """Each name becomes a column of the history, so it cannot bring new ones for ever."""
+        legal = legal_figures(figures)
+        self.figure_names.update(
+            [name for name in legal if name not in self.figure_names][: MOST_FIGURES - len(self.figure_names)]
+        )
+        self.figures = {name: value for name, value in legal.items() if name in self.figure_names}
 
     def desync(self) -> None:
         """Give up on the worker's mirror, and on any reply that is due."""

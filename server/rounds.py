@@ -20,14 +20,13 @@ from byzwire.common.config.plan import Plan
 from byzwire.common.errors import ProtocolError
 from byzwire.common.numerics import Buffer, Floats, Streams
 from byzwire.common.wire import frames
-from byzwire.common.wire.figures import legal_figures
 from byzwire.common.wire.grpc_options import HEADER_BYTES
 from byzwire.proto.byzwire_pb2 import Down, Hello, Reply, Up, Welcome
 from byzwire.server.requests import Requests
 from byzwire.server.roster import STUCK_AFTER, Connection, Member, Session
 
 MAX_REJECTIONS = 8  # After so many with no new request between them, the worker is flooding.
-_MOST_SECONDS_OF_SILENCE = 15.0
+_MOST_SECONDS_OF_SILENCE = 3.0
 CUT_SHORT = (
     "its connections keep ending before one message or 1 MiB chunk has crossed. "
     "Its link may be cut too often, or a proxy may limit the size of a request; "
@@ -37,8 +36,14 @@ CUT_SHORT = (
 log = logging.getLogger(__name__)
 
 
+def _has_own_loop(hello: Hello) -> bool:
+    return hello.fingerprint.get("model.kind") == '"external"'
+
+
 class Rounds:
-    def __init__(self, plan: Plan, x: Floats, secret: Streams) -> None:
+    def __init__(self, plan: Plan, x: Floats, secret: Streams, sites: Plan | None = None) -> None:
+        """`sites` is the plan as sites with loops of their own are told it, if they may join."""
+        self._handshakes = plan.handshake, (sites or plan).handshake
         self._plan, self._uplink, self._secret = plan, plan.context.uplink, secret
         self._chain = Chain(plan.settings.defense.chain)  # Its own, since a stage may have state.
         self.algorithm = plan.server_algorithm(x, secret)
@@ -68,7 +73,7 @@ class Rounds:
             )
         if up.hello.describe:
             return up.hello
-        if found := disagreements(self._plan.handshake, up.hello.fingerprint):
+        if found := disagreements(self._handshakes[_has_own_loop(up.hello)], up.hello.fingerprint):
             raise ProtocolError(f"the settings differ: {found}")
         return up.hello
 
@@ -77,6 +82,7 @@ class Rounds:
         member = self.members[worker]
         unread = member.session.resume(hello) if member.synced else None
         member.connection, member.away, member.recalled, member.rejections = connection, False, False, 0
+        member.own_loop = _has_own_loop(hello)
         if unread is None:
             self._begin_session(member, hello)
         else:
@@ -122,8 +128,9 @@ class Rounds:
             self._backlog.keep_from(oldest)
 
     def hand_out(self, worker: int) -> None:
-        """The run is over: bring that worker to the final model, and ask nothing of it."""
-        member = self.members[worker]
+        """The run is over: bring a site with its own loop to the final model, and ask nothing of it."""
+        if not (member := self.members[worker]).own_loop:
+            return
         self._requests.publish()
         member.synced, member.asked = True, None
         if member.next_round <= self.round:
@@ -270,7 +277,7 @@ class Rounds:
     def _ask(self, member: Member) -> None:
         member.asked, encoded = self._requests.for_member(member)
         member.synced, member.next_round, member.stamp, member.rejections = True, self.round + 1, 0, 0
-        member.session.request = encoded
+        member.session.request, member.steps = encoded, 0
         member.session.sent += len(encoded)
         self._send(member, encoded)
 
@@ -297,7 +304,7 @@ class Rounds:
         self.algorithm.receive(member.worker, message, member.asked)
         member.accept(reply.evaluations)
         if reply.figures:
-            member.figures = legal_figures(reply.figures)
+            member.report(reply.figures)
         if self.algorithm.parts.uplink.keeps_rows or reply.round == self.round:
             self.fresh.add(member.worker)
         self.awaited.discard(member.worker)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
@@ -24,6 +25,7 @@ Call = grpc.aio.StreamStreamCall[bytes, bytes]
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
+_SECONDS_PER_LINE = 10.0
 LINGER_SECONDS = 3.0
 STREAM_ENDED = (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 
@@ -145,10 +147,24 @@ class Connection(ABC):
                 await call.code()
 
     async def _report_work(self, welcome: Welcome, outbox: Outbox) -> None:
+        log_at = time.monotonic() + _SECONDS_PER_LINE
         while True:
             if self._unhandled:
-                outbox.signal(frames.WORKING)
+                outbox.signal(frames.working(self.participant.algorithm.steps_taken))
+            if time.monotonic() > log_at and (doing := self._doing(outbox)):
+                log_at = time.monotonic() + _SECONDS_PER_LINE
+                log.info("worker %d is %s", self.participant.worker, doing)
             await asyncio.sleep(welcome.working_every)
+
+    def _doing(self, outbox: Outbox) -> str | None:
+        algorithm, local_steps = self.participant.algorithm, self.participant.plan.method.steps_per_round
+        if (share := self._session.arriving) is not None:
+            return f"receiving the model: {share:.0%}"
+        if outbox.delivered < 1:
+            return f"sending its reply to round {algorithm.round}: {outbox.delivered:.0%}"
+        if self._unhandled and algorithm.steps_taken:
+            return f"at step {algorithm.steps_taken} of {local_steps} in round {algorithm.round}"
+        return None
 
     @abstractmethod
     def _hand_over(self, event: Broadcast | Down) -> None:

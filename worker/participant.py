@@ -29,12 +29,11 @@ class Participant:
         self._checkpoints: dict[int, Checkpoint] = {}
         self._answer_from = self._next_round = 0
         self._has_answered = False
-        self.answered: tuple[int, Iterable[bytes]] = (
-            0,
-            (),
-        )  # The latest point that it trained from, and its reply.
+        # The latest point that it trained from, and its reply.
+        self.answered: tuple[int, Iterable[bytes]] = 0, ()
         parts = plan.method, plan.method.uplink, plan.method.downlink
         self._runs_user_code = bool(plan.settings.model.code) or any(part.reference for part in parts)
+        self._runs_user_code |= loss.trains_in_place
 
     def hello(self, session: int = 0, received: int = 0, point: int | None = None) -> bytes:
         """The first frame of a new connection, which offers to go on with `session`, if it had one.
@@ -115,6 +114,8 @@ class Participant:
         reply = up.reply
         reply.round, reply.encoding, reply.overwrite = broadcast.round, message.encoding, message.overwrite
         reply.evaluations = min(loss.evaluations - before, 2**32 - 1)
+        if self.algorithm.figures:
+            reply.figures.update(self.algorithm.figures)
         if self.algorithm.own_loop:
             reply.figures.update(self.algorithm.own_loop.figures())
             message.statistics = self.statistics() if self.plan.parameters.statistics else None

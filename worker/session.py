@@ -25,6 +25,11 @@ class Session:
             self.point = event.point
         return event
 
+    @property
+    def arriving(self) -> float | None:
+        """The share that has come of a long broadcast."""
+        return self._inbox.share
+
     def followed_by(self, welcome: Welcome) -> "Session":
         """The session that `welcome` begins. A checkpoint takes the worker back to an earlier point."""
         return Session(self._codec, welcome.session, 0 if welcome.checkpoint and self.point else self.point)

@@ -20,6 +20,10 @@ def compose(
     from byzwire.runtime.settings import load
 
     write_project(settings := load(file, overrides), out, server_rate, worker_rate, data)
-    extras = " --build-arg 'EXTRAS=[torch]'" if settings.model.kind == "torch" else ""
+    wanted = {kind: settings.model.kind == kind for kind in ("torch", "huggingface")}
+    names = ",".join(
+        name for name, needed in (wanted | {"tensorboard": settings.tensorboard}).items() if needed
+    )
+    extras = f" --build-arg 'EXTRAS=[{names}]'" if names else ""
     print(f"Wrote {out}. Start it there with `docker compose up`, and watch at http://127.0.0.1:3000.")
     print(f"First build its image, in a clone: docker build -f docker/Dockerfile -t byzwire:local{extras} .")

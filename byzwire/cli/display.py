@@ -15,10 +15,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from byzwire.cli.options import INTERRUPTED
 from byzwire.common.errors import RunError
 from byzwire.common.memory import size_text
-from byzwire.common.storage.results import Summary
+from byzwire.common.storage.results import BEST, Summary
 from byzwire.runtime.job import Job
 from byzwire.runtime.settings import ExperimentSettings
 from byzwire.server.coordinator import Coordinator, Watcher
+from byzwire.server.monitoring.progress import round_text
 
 _SECONDS_PER_FRAME = 0.1
 _SECONDS_PER_LINE = 5.0
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 def _state(coordinator: Coordinator) -> str:
     loss, flow = coordinator.scores["loss"], coordinator.meters.message
     sent = f"{size_text(flow.up)} up, {size_text(flow.down)} down"
+    if doing := round_text(coordinator.rounds.members, coordinator.plan.method.steps_per_round):
+        sent += f"; {doing}"
     reported = [member.figures["loss"] for member in coordinator.rounds.members if "loss" in member.figures]
     if loss is None and reported:
         return f"median reported loss {statistics.median(reported):.4g}, {sent}"
@@ -85,9 +88,18 @@ def summary_text(summary: Summary, settings: ExperimentSettings, out: Path) -> s
         norm = summary["grad_norm_sq"]
         rows["loss"] = f"{summary['loss']:.5g}"
         rows["loss"] += "" if norm is None else f" (squared gradient norm {norm:.2g})"
-    accuracies = {"test": summary["test_accuracy"], "train": summary["train_accuracy"]}
+    accuracies = {name: summary.get(f"{name}_accuracy") for name in ("test", "validation", "train")}
     if shown := [f"{value:.1%} {name}" for name, value in accuracies.items() if value is not None]:
         rows["accuracy"] = ", ".join(shown)
+    if held := [
+        f"{summary[key]:.5g} {key[:-5]}" for key in ("test_loss", "validation_loss") if summary.get(key)
+    ]:
+        rows["held-out loss"] = ", ".join(held)
+    if never := summary.get("never_predicted"):
+        more = f", and {len(never) - _MOST_NAMED} more" if len(never) > _MOST_NAMED else ""
+        rows["never chosen"] = f"class {', '.join(map(repr, never[:_MOST_NAMED]))}{more}"
+    if best := summary.get("best"):
+        rows["best"] = f"{best['figure']} {best['value']:.5g} after round {best['round']:,}, in {out / BEST}"
     for layer, flow in summary["bytes"].items():
         if flow["up"] is not None:
             rows[f"{layer} bytes"] = f"{size_text(flow['up'])} up, {size_text(flow['down'])} down"

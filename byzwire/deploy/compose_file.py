@@ -29,6 +29,8 @@ class Deployment:
     worker_rate: str | None = None
     pace: float = 0.0
     build: bool = False  # The project lies in a clone's docker folder, so it can build the image.
+    pretrained: bool = False
+    gpus: bool = False
 
 
 def compose_file(project: Deployment) -> str:
@@ -58,6 +60,15 @@ def _as_root(*capabilities: str) -> Table:
     return {"user": "0", "cap_add": [*capabilities, "SETUID", "SETGID"]}
 
 
+def _gpus(project: Deployment) -> Table:
+    gpu = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
+    return {"deploy": {"resources": {"reservations": {"devices": [gpu]}}}} if project.gpus else {}
+
+
+def _hub_variables(project: Deployment) -> Table:
+    return {"HF_HUB_CACHE": str(paths.HUB), "HF_HUB_OFFLINE": "1"} if project.pretrained else {}
+
+
 def _private(project: Deployment, name: str) -> list[str]:
     return [f"./private/{name}:{paths.PRIVATE}:ro"] if project.shards else []
 
@@ -72,6 +83,8 @@ def _setup(project: Deployment) -> Table:
         **_as_root("CHOWN"),
         "command": ["setup", *([_literal(str(paths.PRIVATE / project.shards[0]))] if project.shards else [])],
         "network_mode": "none",
+        **_gpus(project),
+        **({"environment": _hub_variables(project)} if project.pretrained else {}),
         "volumes": [
             _PROJECT,
             *_private(project, "worker-0"),
@@ -87,7 +100,9 @@ def _node(project: Deployment, name: str, rate: str | None, environment: Table, 
         **_BYZWIRE,
         **_NODE,
         **(_as_root("NET_ADMIN") if rate else {}),
+        **_gpus(project),
         "environment": {f"BYZWIRE_{key}": value for key, value in variables.items() if value is not None}
+        | _hub_variables(project)
         | {"no_proxy": "server"},  # Docker may hand its own proxy to every container.
         "volumes": [
             _PROJECT,

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
@@ -12,8 +13,10 @@ from byzwire.common.components.section import locate
 from byzwire.common.components.user_modules import sources
 from byzwire.common.config.reading import relocated
 from byzwire.common.data import formats
-from byzwire.common.data.builtin import PREFIX
+from byzwire.common.data.source import files_in
 from byzwire.common.errors import InputError
+from byzwire.common.models.huggingface.settings import HuggingFace
+from byzwire.common.numerics import cores
 from byzwire.common.storage.files import writing
 from byzwire.deploy import paths
 from byzwire.deploy.bandwidth import parse_rates
@@ -50,13 +53,22 @@ def write_project(
         for worker, shard in shards.items()
         for file in _needed_for(str(shard))
     }
-    hidden = settings.data.test if settings.data and shards else None
+    hidden = (settings.data.test, settings.data.validation) if settings.data and shards else ()
     folders: dict[Path, int] = {}
-    table = relocated(settings, lambda path: _place(path, copies, folders, private=path == hidden))
+    table = relocated(settings, lambda path: _place(path, copies, folders, private=path in hidden))
+    if isinstance(settings.model, HuggingFace):
+        copies |= _hub_cache(settings.model.name)
+        # The containers share one machine.
+        table["model"].setdefault("threads", max(1, cores.available() // settings.workers))
     moved = [group["attack"] for group in table.get("attackers", ()) for _ in range(group.get("count", 1))]
     attacks = dict(enumerate(moved, settings.honest))
     names = {worker: shard.name for worker, shard in shards.items()}
     deployment = Deployment(settings.workers, attacks, names, server_rate, worker_rate, pace, build)
+    deployment = replace(
+        deployment,
+        pretrained=isinstance(settings.model, HuggingFace),
+        gpus=getattr(settings.model, "device", "").startswith("cuda"),
+    )
     targets = [f"worker-{worker}:{paths.METRICS_PORT}" for worker in range(settings.workers)]
     texts = {
         Path("compose.yaml"): compose_file(deployment),
@@ -83,7 +95,7 @@ def _shards(settings: ExperimentSettings, pattern: str | None) -> dict[int, Path
 
 def _place(path: str, copies: dict[Path, Path], folders: dict[Path, int], *, private: bool) -> str:
     """Note a file to copy, and return its path in a container. It keeps its name and its neighbours."""
-    if path.startswith(PREFIX):
+    if not Path(path).is_absolute():  # A built-in data set, or a model's name on the hub.
         return path
     files, folder, name = _needed_for(path), Path(path).parent, Path(path).name
     if private:
@@ -95,9 +107,22 @@ def _place(path: str, copies: dict[Path, Path], folders: dict[Path, int], *, pri
 
 
 def _needed_for(path: str) -> list[Path]:
-    """A data file with its labels, or a file of code with those that it imports from beside it."""
+    """A data file with its labels, a folder's files, or code with what it imports from beside it."""
+    if Path(path).is_dir():
+        return files_in(Path(path))
     code = user_code.split(path)
     return list(sources(code[0])) if code else [Path(path), *formats.companions(Path(path))]
+
+
+def _hub_cache(name: str) -> dict[Path, Path]:
+    """The containers have no way out, so they get a cache of the hub that holds just that model."""
+    from byzwire.common.models.huggingface import hub
+
+    if Path(name).is_absolute():
+        return {}
+    snapshot = hub.folder_of(name)
+    files = [*hub.files_of(snapshot), snapshot.parents[1] / "refs/main"]
+    return {Path("project", paths.HUB.name, file.relative_to(snapshot.parents[2])): file for file in files}
 
 
 def _write(out: Path, texts: Mapping[Path, str], copies: Mapping[Path, Path], folders: list[Path]) -> None:

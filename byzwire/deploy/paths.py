@@ -7,6 +7,7 @@ GRPC_PORT = 7700
 METRICS_PORT = 9100
 
 EXPERIMENT = Path("/project/experiment.toml")
+HUB = EXPERIMENT.parent / "hub"
 PRIVATE = Path("/private")
 KEYS = Path("/keys")
 STATE = Path("/state")

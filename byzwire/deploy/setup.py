@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from byzwire.common.models.custom import OnDevice
 from byzwire.common.storage.keys import CERTIFICATE, token_name
 from byzwire.deploy import paths
 from byzwire.deploy.keys import make_keys
@@ -37,6 +38,7 @@ def set_up(shard: str | None = None) -> None:
     experiment = Experiment(settings, shard)
     warm_up_model(experiment)
     warm_up_server(experiment.plan)
-    experiment.task.evaluate(experiment.served_model().x)
+    if not isinstance(settings.model, OnDevice):  # Else it would take long, and compile nothing.
+        experiment.task.evaluate(experiment.served_model().x)
     make_workers(experiment, range(settings.honest, settings.workers))
     log.info("the kernels are compiled")

@@ -12,7 +12,7 @@ from byzwire.common.errors import InputError
 from byzwire.common.models.external import ExternalTask, sample_of
 from byzwire.common.numerics import Floats
 from byzwire.common.storage.keys import chosen_keys
-from byzwire.common.storage.results import SCORES, TAKEN_NAMES, Scores
+from byzwire.common.storage.results import REPORTED, SCORES, TAKEN_NAMES, Scores
 from byzwire.common.wire.figures import as_figures
 from byzwire.common.wire.grpc_options import split_address
 from byzwire.integrations import background
@@ -59,6 +59,7 @@ def serve(
     credentials, tensors = chosen_keys(keys, insecure), Tensors(model)
     settings = load(experiment, ["model={kind='external'}"])
     task = ExternalTask(tensors.to_share(), np.dtype(settings.precision), ordered=True)
+    assert task.description
     for name, tensor in tensors.frozen().items():
         task.description.frozen.add(name=name, sample=sample_of(read(tensor)))
 
@@ -66,7 +67,7 @@ def serve(
         assert evaluate
         tensors.write(task.parameters.views(x))
         figures = as_figures(evaluate(model), "evaluate")
-        if taken := sorted(figures.keys() & TAKEN_NAMES):
+        if taken := sorted(name for name in figures if name in TAKEN_NAMES or name.startswith(REPORTED)):
             raise InputError(f"evaluate: a run's results have a `{taken[0]}` of their own; use another name")
         known = {name: figures.pop(name) for name in SCORES if name in figures}
         return Scores(**known, others=figures)

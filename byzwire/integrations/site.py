@@ -99,6 +99,7 @@ class Site:
         if self._steps >= self.local_steps or not self.running or self._relay.ended:
             return self.sync(**figures)
         self._loop.note(as_figures(figures, "step"))
+        self._participant.algorithm.steps_taken = self._steps
         return True
 
     def sync(self, **figures: Any) -> bool:
@@ -112,7 +113,7 @@ class Site:
         if not self._entered:
             raise InputError("a site works only inside `with byzwire.join(...) as site:`")
         self._loop.note(as_figures(figures, "step"))
-        self._steps = 0
+        self._steps = self._participant.algorithm.steps_taken = 0
         if self._request and not self._relay.ended:
             reply = self._participant.handle(self._request.event)
             self._save()

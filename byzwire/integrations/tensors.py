@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from byzwire.common.errors import InputError
-from byzwire.common.models.external import BFLOAT16, is_floating, statistics_among
+from byzwire.common.models.external import is_floating, statistics_among
+from byzwire.common.models.saved import BFLOAT16
 from byzwire.common.numerics import Array, Floats
 
 

@@ -9,6 +9,9 @@ DEFAULTS = {
     "OMP_NUM_THREADS": "1",
     "GRPC_ENABLE_FORK_SUPPORT": "0",
     "GRPC_VERBOSITY": "NONE",
+    "TOKENIZERS_PARALLELISM": "false",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # So that torch.cuda.is_available() does not start CUDA.
+    "OMP_WAIT_POLICY": "PASSIVE",  # Threads that spin would starve the other workers of one machine.
 }
 
 

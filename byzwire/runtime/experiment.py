@@ -6,20 +6,21 @@ from pathlib import Path
 import numpy as np
 
 from byzwire.common.aggregation.chain import Chain
-from byzwire.common.components import user_code
 from byzwire.common.config.described import for_sites
 from byzwire.common.config.plan import WORKER_VECTORS, Plan
 from byzwire.common.config.schema import Settings
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.loading import load_private, load_shared
 from byzwire.common.data.section import DataSection
-from byzwire.common.errors import InputError
+from byzwire.common.data.source import Source
+from byzwire.common.errors import InputError, UnscaledRowsError
 from byzwire.common.memory import THREADS_BYTES, require_memory, share_one_heap_if_limited
 from byzwire.common.methods.base import Method
-from byzwire.common.models.base import Task
-from byzwire.common.models.external import ExternalTask
+from byzwire.common.models.base import Model, Task
+from byzwire.common.models.custom import OnDevice
 from byzwire.common.models.saved import SavedModel, save_model
-from byzwire.common.numerics import Floats, Purpose, Streams
+from byzwire.common.numerics import Floats, Purpose, Streams, cores
+from byzwire.common.storage.results import MODEL
 from byzwire.runtime.settings import ExperimentSettings
 from byzwire.server.coordinator import ServedModel
 
@@ -43,10 +44,19 @@ class Experiment:
         local: bool = False,
         task: Task | None = None,
     ) -> None:
-        dtype, streams = np.dtype(settings.precision), Streams.from_seed(settings.seed)
-        section, self.data = _load(settings, shard, local, streams)
-        model = settings.model.resolve(self.data)
-        self.task = task or model.bind(self.data, dtype, settings.honest, streams.key(Purpose.MODEL))
+        if isinstance(settings.model, OnDevice):
+            threads = max(1, cores.available() // settings.workers) if local else cores.available()
+            settings = settings.updated(model=settings.model.filled(threads=threads))
+        try:
+            section, model = self._bind(settings, shard, local, task)
+        except UnscaledRowsError:
+            assert settings.data
+            if settings.data.standardize != "auto" or settings.data.declares_scaling:
+                raise
+            unscaled = settings.updated(data=settings.data.updated(standardize=False))
+            section, model = self._bind(unscaled, shard, local, task)
+        self.task.batch = getattr(settings.method, "batch", None)
+        self.task.tracks_gradient |= settings.target_grad_norm_sq is not None
         if self.task.dim > MAX_DIM:
             raise InputError(f"model: {self.task.dim:,} parameters are above the limit of {MAX_DIM:,}")
         if not model.EXTERNAL:
@@ -65,6 +75,15 @@ class Experiment:
         )
         self.plan = Plan(self.settings, self.task.parameters, self.data.digest if self.data else None)
 
+    def _bind(
+        self, settings: Settings, shard: str | None, local: bool, task: Task | None
+    ) -> tuple[DataSection | None, Model]:
+        dtype, streams = np.dtype(settings.precision), Streams.from_seed(settings.seed)
+        section, self.data = _load(settings, shard, local, streams)
+        model = settings.model.resolve(self.data)
+        self.task = task or model.bind(self.data, dtype, settings.honest, streams.key(Purpose.MODEL))
+        return section, model
+
     @property
     def private(self) -> bool:
         return self.data is not None and self.data.private
@@ -76,7 +95,7 @@ class Experiment:
             rows = min((shard.rows.size for shard in held), default=1)
         method = settings.method.resolve(task.parameters.trained, rows)
         if not settings.model.EXTERNAL:
-            method = method.with_local_rate(settings.model.LOCAL_RATES)
+            method = method.with_local_rate(task.local_rates)
         method = method.updated(schedule=method.schedule.resolve(settings.rounds))
         if method.parts().estimator.needs_gradients and not task.has_gradient:
             raise InputError(
@@ -94,13 +113,24 @@ class Experiment:
         # Two digits, so that machines whose arithmetic differs in the last bits agree on it.
         return method.updated(step=float(f"{step:.2g}"))
 
-    def require_memory(self, what: str, vectors: int, elsewhere: int = 0) -> None:
-        """This process holds `vectors` arrays of the model's size, and others on this machine `elsewhere`."""
+    def memory(self, vectors: int, processes: int = 1) -> int:
+        """The bytes for the model, for so many arrays of its size, and for so many processes' batches."""
+        task = self.task
+        return (
+            vectors * task.dim * task.parameters.dtype.itemsize
+            + task.held_bytes
+            + processes * task.step_bytes
+        )
+
+    def require_memory(self, what: str, vectors: int, forked: int = 0) -> None:
+        """This process holds `vectors` arrays of the model's size, and forks so many workers."""
         share_one_heap_if_limited()
-        dim, what = self.task.dim, f"with {self.task.dim:,} parameters, {what}"
-        size, mend = dim * self.task.parameters.dtype.itemsize, "use fewer parameters or workers"
-        own = vectors * size + THREADS_BYTES
-        require_memory((vectors + elsewhere) * size, what, mend, in_one_process=own)
+        what = f"with {self.task.dim:,} parameters, {what}"
+        mend = "use fewer parameters or workers" + (", or a smaller batch" if self.task.step_bytes else "")
+        needed = self.memory(vectors + forked * WORKER_VECTORS, 1 + forked)
+        # The model is in this process's address space already.
+        own = self.memory(vectors) - self.task.held_bytes + THREADS_BYTES
+        require_memory(needed, what, mend, in_one_process=own)
 
     def first_values(self) -> Floats:
         model, task = self.settings.model, self.task
@@ -119,14 +149,15 @@ class Experiment:
 
     def served_model(self) -> ServedModel:
         model, task, description = self.settings.model, self.task, None
-        if isinstance(task, ExternalTask):
+        if task.description and (settings := for_sites(self.settings)):
             description = task.description
-            description.settings = for_sites(self.settings)
+            description.settings = settings
 
-        def save(x: Floats, path: Path) -> None:
-            save_model(path, model, task.tensors(x), self.data)
+        def save(x: Floats, folder: Path) -> None:
+            save_model(folder / MODEL, model, task.tensors(x), self.data)
+            task.export(x, folder)
 
-        return ServedModel(self.first_values(), save, task.evaluate, description)
+        return ServedModel(self.first_values(), save, task.evaluate, description, task.conclude)
 
 
 def _load(
@@ -139,19 +170,24 @@ def _load(
         if shard:
             raise InputError(f"--data: the {settings.model.kind} model takes no data")
         return None, None
+
+    def read(path: str, section: DataSection, role: str) -> Source:
+        return settings.model.read(path, section, dtype, role)
+
     if section.train and not shard:
-        return load_shared(section, dtype, settings.honest, streams)
+        return load_shared(section, read, dtype, settings.honest, streams)
     if local:
         raise InputError(
             "data.train: this key is required; give a data file or builtin:digits "
             "(for private data, use `byzwire server` and `byzwire worker --data`)"
         )
     # One shard may lack a class or the last feature, so with private data nothing is inferred.
-    path, method = shard or section.test, settings.method
-    has_width = not user_code.split(path) if path else settings.model.kind != "torch"  # A Dataset has none.
+    model, method = settings.model, settings.method
+    has_width = model.needs_width(shard or section.test or section.validation_file)
     missing = {
         "data.features (the number of features)": has_width and not (section.features or section.columns),
-        "data.classes (the labels, such as [0, 1])": section.classes is None and not section.regression,
+        "data.classes (the labels, such as [0, 1], or a file of them)": model.needs_classes
+        and not (section.classes or section.regression),
         "data.rows (the rows that a typical worker holds)": section.rows is None and method.needs_rows,
         "data.center or data.scale (since data.standardize is true)": section.standardize is True
         and not section.declares_scaling,
@@ -160,4 +196,4 @@ def _load(
     if keys := [key for key, absent in missing.items() if absent]:
         start = "with --data" if section.train else "with no data.train"
         raise InputError(f"{start} the data is private, and the experiment must declare {', '.join(keys)}")
-    return load_private(section, dtype, shard)
+    return load_private(section, read, dtype, shard)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -34,8 +36,13 @@ class Job:
     resumable: bool = True
     task: Task | None = None  # In the place of the one that the settings name.
 
+    @cached_property
+    def settled(self) -> ExperimentSettings:
+        """For a resume, with what stays the run's own."""
+        return as_saved(self.settings, self.out) if self.resume else self.settings
+
     def prepare(self, mode: Mode) -> tuple[Experiment, ServedModel]:
-        return prepare(as_saved(self.settings, self.out) if self.resume else self.settings, mode, self.task)
+        return prepare(self.settled, mode, self.task)
 
     def folder(self, experiment: Experiment) -> RunFolder:
         return RunFolder(self.out, experiment.plan, resume=self.resume, resumable=self.resumable)
@@ -45,11 +52,13 @@ def prepare(
     settings: ExperimentSettings, mode: Mode, task: Task | None = None
 ) -> tuple[Experiment, ServedModel]:
     """The experiment as its server sees it, and the first model. Refuses what cannot work."""
+    if settings.tensorboard and not find_spec("tensorboard"):
+        raise InputError("tensorboard: install byzwire with its extra, [tensorboard]")
     experiment = Experiment(settings, local=mode != "server", task=task)
     plan, workers = experiment.plan, settings.workers
     who = f"a server {'for' if mode == 'server' else 'with'} {workers} workers"
-    here, beside = (workers * WORKER_VECTORS if mode == where else 0 for where in ("simulation", "run"))
-    experiment.require_memory(who, plan.server_vectors + here, beside)
+    here = workers * WORKER_VECTORS if mode == "simulation" else 0
+    experiment.require_memory(who, plan.server_vectors + here, workers if mode == "run" else 0)
     if settings.target_grad_norm_sq is not None and experiment.private:
         raise InputError("target_grad_norm_sq: with private data the server cannot measure it; remove it")
     for _, attack in settings.groups():  # Refuse what their processes would.

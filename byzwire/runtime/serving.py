@@ -51,7 +51,10 @@ class Host:
             registry = held.enter_context(exporting(self._metrics)) if self._metrics else None
             folder = held.enter_context(job.folder(self._experiment))
             warm_up_server(plan)
-            host, need = self._address.rpartition(":")[0], size_text(plan.server_bytes)
+            host, need = (
+                self._address.rpartition(":")[0],
+                size_text(self._experiment.memory(plan.server_vectors)),
+            )
             log.info("listening on %s:%d; the model needs %s", host, listener.port, need)
             watcher = held.enter_context(job.watch())
             coordinator = Coordinator(plan, self.model, self._secret, folder, job.started, watcher)

@@ -21,6 +21,8 @@ from byzwire.server.coordinator import Coordinator
 class Pipe:
     """A connection that is a list."""
 
+    delivered = 1.0
+
     def __init__(self) -> None:
         self.queued: list[list[bytes]] = []
         self.is_open = False
@@ -40,6 +42,7 @@ class Simulation:
         ids = range(experiment.settings.workers)
         self.participants = make_workers(experiment, ids, coordinator.folder.worker_store, in_order=True)
         self.pipes = [Pipe() for _ in ids]
+        self._has_long_rounds = experiment.plan.method.LOCAL_STEPS
         self._inbox = Inbox(experiment.plan.broadcasts)
         self._decoded: tuple[list[bytes], int, list[Broadcast | Down]] = [], 0, []
 
@@ -102,6 +105,8 @@ class Simulation:
         # In order of id, so that the honest workers have answered before any attacker looks at them.
         for worker in range(len(self.pipes)):
             self.serve(worker)
+            if self._has_long_rounds:
+                self.coordinator.show()
 
 
 def simulate(job: Job, driver: type[Simulation] = Simulation) -> Summary:

@@ -14,8 +14,8 @@ from typing import Any
 from numba.core import event
 
 from byzwire.common.data import formats
+from byzwire.common.data.source import files_in
 from byzwire.common.errors import InputError, RunError
-from byzwire.common.storage.results import EXPERIMENT, HISTORY, MODEL, SUMMARY
 from byzwire.runtime.isolation import run_in_new_process
 from byzwire.runtime.job import Job
 from byzwire.runtime.processes import FORK, end_with_parent, kill_children
@@ -37,7 +37,7 @@ def run_cell(table: dict[str, Any], network: bool, scratch: Path | None) -> Outc
             summary = run_in_new_process(job) if network else simulate(job)
             if summary["status"] not in ("finished", "diverged"):
                 return "failed", summary["reason"] or "it was interrupted"
-            return {name: (job.out / name).read_bytes() for name in (EXPERIMENT, HISTORY, MODEL, SUMMARY)}
+            return {str(file.relative_to(folder)): file.read_bytes() for file in files_in(job.out)}
     except (InputError, RunError) as error:
         return "refused" if isinstance(error, InputError) else "failed", str(error)
 

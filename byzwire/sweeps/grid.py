@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal
 from byzwire.common.components import AnyCase, Section, setting, user_code
 from byzwire.common.components.user_modules import sources
 from byzwire.common.config import reading
+from byzwire.common.data.source import files_in
 from byzwire.common.errors import InputError
 from byzwire.runtime.settings import validated
 from byzwire.sweeps.labels import brief
@@ -93,6 +94,9 @@ def _digest(path: str) -> str:
         with suppress(InputError):
             digests = (sha256(source).hexdigest() for source in sources(code[0]).values())
             return "".join(digests) + code[1]
+    if Path(path).is_absolute() and Path(path).is_dir():
+        listed = [(str(file.relative_to(path)), _digest(str(file))) for file in files_in(Path(path))]
+        return sha256(json.dumps(listed).encode()).hexdigest()
     with suppress(OSError), Path(path).open("rb") as content:
         return file_digest(content, "sha256").hexdigest()
     return path

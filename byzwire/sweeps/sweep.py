@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from byzwire.common.errors import InputError, RunError
 from byzwire.common.numerics import cores
 from byzwire.common.storage import versions
-from byzwire.common.storage.files import locked, replacing, writing
+from byzwire.common.storage.files import locked, replacing, replacing_files
 from byzwire.common.storage.results import SUMMARY
 from byzwire.common.storage.spreadsheets import write_table
 from byzwire.sweeps import executors, trials
@@ -104,11 +104,10 @@ def _outcomes(
 
 def _store(files: dict[str, bytes], folder: Path) -> None:
     """The summary goes last, since it marks the cell as done."""
-    with writing(folder):
-        folder.mkdir(exist_ok=True)
-    for name in sorted(files, key=lambda name: name == SUMMARY):
-        with replacing(folder / name) as draft:
-            draft.write_bytes(files[name])
+    with replacing_files(folder, last=SUMMARY) as draft:
+        for name, content in files.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_bytes(content)
 
 
 def _write_index(

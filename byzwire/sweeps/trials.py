@@ -54,9 +54,12 @@ class Trial:
         return next((row for row in self.history if row[metric] is not None and row[metric] <= target), None)
 
     def level(self, metric: str) -> float | None:
-        """The mean over the last tenth of the evaluations, which is steadier than the last alone."""
+        """The mean over the last tenth of the evaluations, which is steadier than the last alone.
+
+        A figure that is measured only at the end is taken from there.
+        """
         values = [row[metric] for row in self.history[-max(1, len(self.history) // 10) :]]
-        return fmean(values) if values and None not in values else None
+        return fmean(values) if values and None not in values else self.summary.get(metric)
 
 
 def tally(trials: Iterable[Trial]) -> str:

@@ -6,17 +6,20 @@ import numpy as np
 
 from byzwire.common.config.plan import Plan
 from byzwire.common.config.reading import plain
-from byzwire.common.config.schema import Settings
+from byzwire.common.config.schema import LOOPS_OWN_KEYS, Settings
 from byzwire.common.errors import InputError
 from byzwire.common.numerics import ParameterSpec
 from byzwire.proto.byzwire_pb2 import Description
 
 
-def for_sites(settings: Settings) -> str:
-    """The server keeps its files and its chain to itself."""
+def for_sites(settings: Settings) -> str | None:
+    """The server keeps its files, its model and its chain to itself. None: sites cannot take part."""
+    if settings.why_not_own_loops():
+        return None
     table = {key: value for key, value in settings.as_table().items() if key in Settings.model_fields}
-    table["model"].pop("init", None)
-    table["defense"]["chain"] = ["mean"]
+    table.pop("data", None)
+    table["model"], table["defense"]["chain"] = {"kind": "external"}, ["mean"]
+    table["method"] = {key: value for key, value in table["method"].items() if key not in LOOPS_OWN_KEYS}
     return json.dumps(table)
 
 

@@ -12,14 +12,17 @@ Fingerprint = dict[str, str]
 
 _FREE_ON_RESUME = {
     *("rounds", "eval_every", "checkpoint_every", "round_timeout", "grace", "join_timeout"),
-    *("data.train", "data.test"),  # Files may move. The training rows are compared by their digest.
-    *("model.device", "model.threads"),
+    # Files may move. The training rows and a pretrained model are compared by their digests.
+    *("data.train", "data.test", "model.name"),
+    *("model.device", "model.threads", "model.autocast"),
+    *("tensorboard", "early_stopping.figure", "early_stopping.goal", "early_stopping.patience"),
 }
+STEPS = {"method.step", "method.optimizer.lr"}  # A resume may change them too, but the workers must agree.
 _SERVER_ONLY = (
     *("target_grad_norm_sq", "model.init", "attackers."),
     *("defense.tolerate", "defense.chain.", "method.schedule.rounds"),
 )
-_SHARED_DATA_ONLY = ("data.train", "data.split", "data.holdout", "attackers")
+_SHARED_DATA_ONLY = ("data.train", "data.split", "data.holdout", "data.validation", "attackers")
 
 
 def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -43,7 +46,11 @@ def _without(starts: tuple[str, ...], fingerprint: Mapping[str, str]) -> Fingerp
 
 def of_run(table: Mapping[str, Any], digest: str | None) -> Fingerprint:
     """What a resume may not change, from the resolved settings as plain values."""
-    fingerprint = {key: _short(value) for key, value in _flatten("", table) if key not in _FREE_ON_RESUME}
+    values = dict(_flatten("", table))
+    free = _FREE_ON_RESUME | (
+        {"data.validation"} if isinstance(values.get("data.validation"), str) else set()
+    )
+    fingerprint = {key: _short(value) for key, value in values.items() if key not in free}
     return fingerprint | ({"data.train": f"(digest {digest})"} if digest else {})
 
 
@@ -52,9 +59,10 @@ def of_tensors(parameters: ParameterSpec) -> str:
     return f"(digest {sha256(listed.encode()).hexdigest()[:16]})"
 
 
-def of_handshake(run: Fingerprint, dim: int, attackers: int) -> Fingerprint:
+def of_handshake(run: Fingerprint, dim: int, attackers: int, *, local_steps: bool) -> Fingerprint:
     """The number of attackers counts only because the rows are split among the other workers."""
-    return _without(_SERVER_ONLY, run) | {"dim": str(dim), "attackers": str(attackers)}
+    server_only = (*_SERVER_ONLY, "method.step") if local_steps else _SERVER_ONLY
+    return _without(server_only, run) | {"dim": str(dim), "attackers": str(attackers)}
 
 
 def disagreements(server: Mapping[str, str], worker: Mapping[str, str]) -> str:

@@ -37,11 +37,16 @@ class Plan:
         self.context = Context(parameters, width, *step, uplink, downlink, streams, packs)
         self.blaming = blaming(method.reference)  # For all that runs the method's parts.
         self.broadcasts = BroadcastCodec(downlink, parameters.size)
-        self.fingerprint = fingerprints.of_run(settings.as_table(), digest)
-        if settings.model.EXTERNAL:  # No other setting says what its tensors are.
-            self.fingerprint["model.tensors"] = fingerprints.of_tensors(parameters)
-        attackers = settings.workers - settings.honest
-        self.handshake = fingerprints.of_handshake(self.fingerprint, parameters.size, attackers)
+        self.marks = {"model.pretrained": f"(digest {parameters.origin})"} if parameters.origin else {}
+        if settings.model.TAKES_SITES:  # Its settings do not say what its tensors are.
+            self.marks["model.tensors"] = fingerprints.of_tensors(parameters)
+        self.fingerprint = fingerprints.of_run(settings.as_table(), digest) | self.marks
+        self.handshake = fingerprints.of_handshake(
+            self.fingerprint,
+            parameters.size,
+            settings.workers - settings.honest,
+            local_steps=method.LOCAL_STEPS,
+        )
 
     def server_algorithm(self, x: Floats, secret: Streams) -> ServerAlgorithm:
         kind = GuardedServer if self.method.reference else ServerAlgorithm

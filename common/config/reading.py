@@ -18,7 +18,7 @@ from byzwire.common.components.section import locate
 from byzwire.common.errors import InputError
 
 MAX_FILE_BYTES = 64 << 20
-_PATH_KEYS = {("data", "train"), ("data", "test"), ("model", "init")}
+_PATH_KEYS = {("data", "train"), ("data", "test"), ("data", "validation"), ("model", "init")}
 
 AnySection = TypeVar("AnySection", bound=Section)
 Description = str | PathLike[str] | Mapping[str, Any]
@@ -136,10 +136,12 @@ def _override(table: dict[str, Any], override: str) -> None:
     if not equals or not key.strip():
         raise InputError(f"--set {override}: write KEY=VALUE, such as method.step=0.5")
     parts = key_parts(key)
-    is_path = tuple(parts[1:] if parts[0] == "grid" else parts) in _PATH_KEYS
+    setting = tuple(parts[1:] if parts[0] == "grid" else parts)
+    is_path = setting in _PATH_KEYS or (setting == ("data", "classes") and not text.strip().startswith("["))
 
     def placed(word: str) -> str:  # Relative to the working directory, as for any path on a command line.
-        return locate(word, Path.cwd()) if is_path or user_code.split(word) else word
+        is_folder = setting == ("model", "name") and Path(word).expanduser().is_dir()
+        return locate(word, Path.cwd()) if is_path or is_folder or user_code.split(word) else word
 
     value = with_texts(parse_value(text.strip()), placed) if text.strip() else None
     grid, axis = table.get("grid"), ".".join(parts[1:])

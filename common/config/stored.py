@@ -12,6 +12,7 @@ from byzwire.common.config import fingerprints
 from byzwire.common.config.fingerprints import Fingerprint
 from byzwire.common.config.reading import parse_section, plain, read_toml
 from byzwire.common.config.schema import AnySettings, Defense
+from byzwire.common.methods.diloco import Diloco
 from byzwire.common.storage.results import CHECKPOINTS, EXPERIMENT
 
 # The section, the name of the component there if only that one has the key, the key, and its value.
@@ -40,7 +41,7 @@ def current_fingerprint(stored: Fingerprint, now: Fingerprint) -> Fingerprint:
 
 
 def as_saved(settings: AnySettings, folder: Path) -> AnySettings:
-    """The settings of a resume. The defence, the downlink and a schedule's span stay the run's own.
+    """The settings of a resume. The defence, the downlink, the steps and a schedule's span stay its own.
 
     Their defaults depend on the release and on `rounds`, which may have changed. A given value stands.
     """
@@ -55,6 +56,10 @@ def as_saved(settings: AnySettings, folder: Path) -> AnySettings:
         method = method.updated(schedule=method.schedule.resolve(span))
     if "downlink" not in method.model_fields_set and _at(table, "method", "downlink", "name") == "identity":
         method = method.updated(downlink=Identity())
+    if method.step == "auto" or "step" not in method.model_fields_set:
+        method = method.updated(step=_at(table, "method", "step") or method.step)
+    if isinstance(method, Diloco) and _at(table, "method", "optimizer", "name") == method.optimizer.name:
+        method = method.updated(optimizer=method.optimizer.filled(lr=_at(table, "method", "optimizer", "lr")))
     defense = defense.updated(**{key: getattr(own, key) for key in kept})
     return settings.updated(defense=defense, method=method)
 

@@ -33,13 +33,15 @@ class Examples:
 
 @dataclass(frozen=True)
 class Dataset:
-    layout: Layout | None  # None: the features are a user's own torch Dataset.
-    classes: list[Label]  # Empty for regression.
+    layout: Layout | None  # None: the rows are texts, images or the items of a user's own torch Dataset.
+    classes: list[Label]  # Empty if the targets are no classes.
     scaling: Scaling | None
     test: Examples | None
+    validation: Examples | None
     train: Examples | None  # All that this process may train on; None on the server of private data.
     shards: list[Examples]  # One per honest worker; empty if the data is private.
     digest: str | None  # Tells one shared training set from another; None if the data is private.
+    regression: bool
 
     @property
     def width(self) -> int:

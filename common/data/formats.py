@@ -4,11 +4,8 @@ from pathlib import Path
 
 from byzwire.common.data import binary, builtin, libsvm, table
 from byzwire.common.data.section import DataSection
-from byzwire.common.data.source import OPENERS, Source, opened
+from byzwire.common.data.source import Source, opened, suffix_of
 from byzwire.common.numerics import DType
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
-
 
 _kept: dict[tuple[object, ...], Source] | None = None
 
@@ -27,7 +24,7 @@ def read(
         return builtin.read(path)
     if _kept is None or not Path(path).is_file():
         return _read(path, section, dtype, role, labelled)
-    status, reading = Path(path).stat(), section.model_dump_json(exclude={"split", "holdout"})
+    status, reading = Path(path).stat(), section.model_dump_json(exclude={"split", "holdout", "validation"})
     if (key := (path, status.st_size, status.st_mtime_ns, reading, dtype, role, labelled)) not in _kept:
         for old in list(_kept)[:-1]:
             del _kept[old]
@@ -38,12 +35,11 @@ def read(
 def _read(path: str, section: DataSection, dtype: DType, role: str, labelled: bool) -> Source:
     with opened(path, text=False) as file:
         start = file.read(1 << 16)
-    suffix = next((s.lower() for s in reversed(Path(path).suffixes) if s.lower() not in OPENERS), "")
     if start.startswith(b"PK\3\4"):
         source = binary.read_npz(path, role)
     elif start[:2] == b"\0\0" and start[2:3] and start[2] in binary.IDX_TYPES:
         source = binary.read_idx(path)
-    elif (suffix in _TABLE_SUFFIXES or section.label is not None) and not libsvm.recognises(start):
+    elif (suffix_of(path) in table.SUFFIXES or section.label is not None) and not libsvm.recognises(start):
         source = table.read(path, section, labelled=labelled)
     else:
         source = libsvm.read(path)

@@ -1,15 +1,21 @@
 """From the labels in a file to classes, counted from 0."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from byzwire.common.data.cells import MISSING
 from byzwire.common.data.section import MAX_CLASSES, Label
 from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 from byzwire.common.numerics import Array, Indices
+
+_PLAIN_NUMBER = re.compile(
+    r"[-+]?(0|[1-9]\d{0,14})(\.0*)?", re.ASCII
+)  # A code such as 007 or 1.10 is a name.
 
 
 def text_of(label: Label) -> str:
@@ -21,6 +27,16 @@ def key_of(label: Label) -> str:
     text = unicodedata.normalize("NFKC", text_of(label + 0 if isinstance(label, float) else label))
     text = " ".join(text.split()).removesuffix(".") or text
     return text if len(text) == 1 else text.casefold()
+
+
+def labels_from(cells: Sequence[str], declared: Sequence[Label] | None) -> Array:
+    """Numbers if all are numbers, and otherwise texts. One that is missing is NaN, or empty."""
+    declared, distinct = declared or (), set(cells)
+    missing = {cell for cell in distinct if cell.lower() in MISSING and cell not in declared}
+    are_numbers = all(_PLAIN_NUMBER.fullmatch(cell) for cell in distinct - missing)
+    if are_numbers and not any(isinstance(label, str) for label in declared):
+        return np.array([np.nan if cell in missing else float(cell) for cell in cells])
+    return np.array(["" if cell in missing else cell for cell in cells], np.dtypes.StringDType())
 
 
 def labels_of(source: Source) -> Array:

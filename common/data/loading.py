@@ -1,13 +1,14 @@
 """From the [data] section to a Dataset: read, agree on the columns and classes, hold out, scale, split."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
 
-from byzwire.common.components import user_code
-from byzwire.common.data import builtin, formats, labels, torch_dataset
+from byzwire.common.data import builtin, labels
 from byzwire.common.data.dataset import Dataset, Examples
 from byzwire.common.data.features import Features, is_sparse
 from byzwire.common.data.layout import Layout
@@ -17,24 +18,30 @@ from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 from byzwire.common.numerics import DType, Floats, Indices, Purpose, Streams, permutation
 
+Reader = Callable[[str, DataSection, str], Source]  # From a path and its role, which is "train" or "test".
+
 
 def load_shared(
-    section: DataSection, dtype: DType, honest: int, streams: Streams
+    section: DataSection, read: Reader, dtype: DType, honest: int, streams: Streams
 ) -> tuple[DataSection, Dataset]:
     """Load data that every process may read. Also returns the section with what the data settled."""
     assert section.train is not None
-    train = _read(section.train, section, dtype, "train")
-    classes = [] if section.regression else section.labels or labels.classes_of(train)
+    train = read(section.train, section, "train")
+    has_classes = train.has_classes and not section.regression
+    classes = section.labels or labels.classes_of(train) if has_classes else []
     section = section.updated(columns=train.columns, classes=classes or None)
-    test = _read(section.test, section, dtype, "test") if section.test else None
+    # The other files are matched to the training file's columns.
+    paths = section.test, section.validation_file
+    test, validation = (read(path, section, "test") if path else None for path in paths)
     rows, held_out = hold_out(labels.labels_of(train).size, section.holdout, streams)
+    rows, kept = _keep_for_validation(rows, section.validation, streams)
     if section.split.DISJOINT and rows.size < honest:
         raise InputError(
             f"workers: {honest} honest workers cannot split the {rows.size} rows of {train.name}; "
             'use fewer workers, or data.split = "shared"'
         )
-    layout = None if user_code.split(section.train) else _layout(section, train, test)
-    digest, scaling, features = _digest(train, layout), None, train.rows
+    layout = None if train.items else _layout(section, train, test)
+    digest, scaling, features = _digest(train), None, train.rows
     if layout:
         standardize = section.standardize
         if standardize == "auto":
@@ -47,47 +54,68 @@ def load_shared(
             standardize=standardize, zero_based=layout.zero_based, features=layout.width
         )
         features = finished(features, scaling, dtype, train.name)
+    else:
+        _refuse_scaling(section)
     examples = replace(_examples(train, features, classes, dtype), rows=rows)
-    tests = replace(examples, rows=held_out) if held_out.size else None
-    if test:
-        tests = prepared(test, layout, classes, scaling, dtype, narrow=True)
+
+    def held(source: Source | None, own_rows: Indices) -> Examples | None:
+        if source:
+            return prepared(source, layout, classes, scaling, dtype, narrow=True)
+        return replace(examples, rows=own_rows) if own_rows.size else None
 
     parts = section.split(examples.labels[rows], honest, streams.key(Purpose.SPLIT))
     shards = [examples.take(part) for part in parts] if section.split.DISJOINT else [examples] * honest
-    return section, Dataset(layout, classes, scaling, tests, examples, shards, digest)
+    sets = held(test, held_out), held(validation, kept), examples
+    return section, Dataset(layout, classes, scaling, *sets, shards, digest, section.regression)
 
 
-def load_private(section: DataSection, dtype: DType, shard: str | None) -> tuple[DataSection, Dataset]:
-    """Load a worker's own `shard`, or for the server just the test file, by what the section declares."""
+def load_private(
+    section: DataSection, read: Reader, dtype: DType, shard: str | None
+) -> tuple[DataSection, Dataset]:
+    """Load a worker's own `shard`, or for the server just its own files, by what the section declares."""
     if section.holdout and not section.train:
         raise InputError("data.holdout: the server cannot hold out private rows; give it data.test instead")
     width, classes = section.features or len(section.columns or ()), section.labels or []
-    path = shard or section.test
-    source = _read(path, section, dtype, "train" if shard else "test") if path else None
-    if source and source.columns and not section.columns:
-        names = ", ".join(f'"{name}"' for name in source.columns[:4]) + (
-            ", ..." if len(source.columns) > 4 else ""
+    paths = (None, None, shard) if shard else (section.test, section.validation_file, None)
+    sources = [read(path, section, "train" if shard else "test") if path else None for path in paths]
+    first = next(filter(None, sources), None)
+    if first and first.columns and not section.columns:
+        names = ", ".join(f'"{name}"' for name in first.columns[:4]) + (
+            ", ..." if len(first.columns) > 4 else ""
         )
         raise InputError(f"data.columns: declare them, so that all agree on their order: [{names}]")
     layout, scaling = None, _declared_scaling(section, width)
-    if width and not user_code.split(path):
-        layout = Layout(_shape(source, width), bool(section.zero_based), section.columns)
-    own = prepared(source, layout, classes, scaling, dtype, narrow=not shard) if source else None
+    if first and first.items:
+        _refuse_scaling(section)
+        classes = classes if first.has_classes else []
+    elif width:
+        layout = Layout(_shape(first, width), bool(section.zero_based), section.columns)
+    test, validation, train = (
+        prepared(source, layout, classes, scaling, dtype, narrow=not shard) if source else None
+        for source in sources
+    )
     section = section.updated(standardize=scaling is not None, zero_based=bool(section.zero_based))
     section = section.updated(features=width or None, classes=classes or None)
-    test, train = (None, own) if shard else (own, None)
-    return section, Dataset(layout, classes, scaling, test, train, [], None)
+    return section, Dataset(layout, classes, scaling, test, validation, train, [], None, section.regression)
 
 
-def _read(path: str, section: DataSection, dtype: DType, role: str) -> Source:
-    if not user_code.split(path):
-        return formats.read(path, section, dtype, role)
+def _refuse_scaling(section: DataSection) -> None:
     if section.standardize is True or section.declares_scaling:
-        raise InputError("data.standardize: a Dataset is used as it is; scale its items there")
-    return torch_dataset.read(path, regression=section.regression)
+        raise InputError("data.standardize: a Dataset, texts and images are used as they are; remove it")
 
 
-def _digest(source: Source, layout: Layout | None) -> str:
+def _keep_for_validation(rows: Indices, count: int | str | None, streams: Streams) -> tuple[Indices, Indices]:
+    if not isinstance(count, int):
+        return rows, rows[:0]
+    if count >= rows.size:
+        raise InputError(
+            f"data.validation: {count:,} of the {rows.size:,} training rows leave none to train on"
+        )
+    order = rows[permutation(streams.key(Purpose.VALIDATION), rows.size)]
+    return np.sort(order[count:]), np.sort(order[:count])
+
+
+def _digest(source: Source) -> str:
     known = labels.labels_of(source)
     texts = known.dtype.kind != "f"
     digest = sha256(labels.encode(source, labels.classes_of(source)).data if texts else known.data)
@@ -95,7 +123,11 @@ def _digest(source: Source, layout: Layout | None) -> str:
     if is_sparse(rows):
         for array in (rows.indptr.astype(np.int64), rows.indices.astype(np.uint32), rows.data):
             digest.update(array.data)
-    elif layout:
+    elif source.items == "texts":
+        digest.update(json.dumps(rows.tolist()).encode())
+    elif source.items == "images":
+        digest.update(np.array([Path(file).stat().st_size for file in rows]).data)
+    elif source.items != "dataset":
         digest.update(rows.data)
     return digest.hexdigest()[:16]
 

@@ -3,13 +3,14 @@
 import bz2
 import gzip
 import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -31,8 +32,14 @@ class Source:
     lines: Indices | None = None
     shape: tuple[int, ...] | None = None  # That of a row. None: the columns are a LIBSVM file's own indices.
     columns: list[str] | None = None
+    items: Literal["dataset", "texts", "tokens", "images"] | None = (
+        None  # What the rows are, if not features.
+    )
+    has_classes: bool = True  # Else the targets are in the items, and the labels are all 0.
 
     def fault(self, row: int, problem: str) -> InputError:
+        if self.items == "images":
+            return InputError(f"{self.rows[row]}: {problem}")
         place = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
         return InputError(f"{self.name}, {place}: {problem}")
 
@@ -50,6 +57,24 @@ class Source:
             is_nan = np.isnan(values[entry])
             cause = "NaN; fill it in, or drop the row" if is_nan else f"too large for {dtype}"
             raise self.fault_at_entry(entry, f"the value {where} is {cause}")
+
+
+def suffix_of(path: str | Path) -> str:
+    """The one that tells the format, whatever the file is compressed with."""
+    return next((s.lower() for s in reversed(Path(path).suffixes) if s.lower() not in OPENERS), "")
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth, in an order that all machines agree on, without what systems and tools hide there."""
+    found, seen = [], set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += [Path(parent, name) for name in sorted(files) if not name.startswith(".")]
+    return found
 
 
 @contextmanager

@@ -64,7 +64,9 @@ class Dirichlet(Split):
         from scipy.special import gammaincinv, softmax  # Slow to import.
 
         if labels.dtype.kind == "f":
-            raise InputError("data.split: dirichlet needs classes; for regression use by-label")
+            raise InputError(
+                "data.split: dirichlet needs classes; use contiguous, or for regression by-label"
+            )
         order, owners = permutation(key, labels.size), np.empty(labels.size, np.int64)
         order = order[labels[order].argsort(kind="stable")]
         for label, rows in enumerate(np.split(order, np.bincount(labels).cumsum()[:-1]), 1):

@@ -22,8 +22,9 @@ from byzwire.common.numerics import Array, Floats
 Record = tuple[int, list[str]]  # The number of its line, and its cells.
 Block = tuple[Sequence[int], Floats, Sequence[Iterable[str]]]  # Rows' lines, numbers and columns of text.
 
-_SEPARATORS = "\t;,|"
-_HEAD_LINES = 64
+SUFFIXES = (".csv", ".tsv", ".tab")
+SEPARATORS = "\t;,|"
+HEAD_LINES = 64
 _BATCH_CELLS = 1 << 18
 _MAX_CATEGORIES = 1000
 _LABEL_NAMES = ("label", "class", "target", "y")
@@ -35,12 +36,12 @@ def read(path: str, section: DataSection, *, labelled: bool = True) -> Source:
     """With `section.columns`, just those columns are read, in that order."""
     with opened(path, text=True) as file:
         lines = lines_of(path, file)
-        start = list(islice(lines, _HEAD_LINES))
+        start = list(islice(lines, HEAD_LINES))
         if any("\0" in line for line in start):
             raise InputError(f"{path}: this is not UTF-8 text; save the file as UTF-8")
         try:
-            separator, lines = _separator(start), chain(start, lines)
-            head = list(islice(_records(lines, separator), _HEAD_LINES))
+            separator, lines = separator_of(start), chain(start, lines)
+            head = list(islice(_records(lines, separator), HEAD_LINES))
             header, first = _header(path, head, section.label)
             table = _Columns(path, header, head[first:], section, labelled)
             return table.read(lines, separator)
@@ -48,7 +49,7 @@ def read(path: str, section: DataSection, *, labelled: bool = True) -> Source:
             raise InputError(f"{path}: not a table ({error}); look for a quote that is not closed") from None
 
 
-def _key(name: object) -> str:
+def column_key(name: object) -> str:
     return " ".join(str(name).replace("_", " ").lstrip("# ").split()).casefold()
 
 
@@ -61,14 +62,14 @@ def _records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[
     return ((before + reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
 
 
-def _separator(lines: list[str]) -> str:
+def separator_of(lines: list[str]) -> str:
     """The one that cuts most lines into the same number of cells. A comma may also be a decimal mark."""
 
     def agreement(separator: str) -> int:
         widths = Counter(len(cells) for _, cells in _records(lines, separator) if len(cells) > 1)
         return max(widths.values(), default=0)
 
-    return max(_SEPARATORS, key=agreement)
+    return max(SEPARATORS, key=agreement)
 
 
 def _header(path: str, head: list[Record], label: str | int | None) -> tuple[list[str] | None, int]:
@@ -79,15 +80,19 @@ def _header(path: str, head: list[Record], label: str | int | None) -> tuple[lis
     if not numeric:
         raise InputError(f"{path}: no rows of numbers, separated by commas, semicolons or tabs")
     usual = Counter(map(_filled, late)).most_common(1)[0][0]
-    wanted = {_key(label)} if isinstance(label, str) else set(_LABEL_NAMES)
+    wanted = {column_key(label)} if isinstance(label, str) else set(_LABEL_NAMES)
     header = None
     for place, cells in enumerate(rows):
         if 2 * _filled(cells) <= usual and not is_number(cells[0]):
             continue  # A title.
         later = {
-            _key(cell) for row in rows[place + 1 :] if row != cells for cell in row if not is_number(cell)
+            column_key(cell)
+            for row in rows[place + 1 :]
+            if row != cells
+            for cell in row
+            if not is_number(cell)
         }
-        names_label = any(_key(cell) in wanted - later for cell in cells if not is_number(cell))
+        names_label = any(column_key(cell) in wanted - later for cell in cells if not is_number(cell))
         counts_up = len(cells) > 3 and cells == [*map(str, range(len(cells)))]  # As pandas writes.
         if names_label or (counts_up and not header):
             return cells, place + 1
@@ -113,7 +118,7 @@ class _Columns:
         self._width = len(header) if header else max(len(cells) for _, cells in head)
         self._places: dict[str, list[int]] = {}
         for column, name in enumerate(self._names or ()):
-            self._places.setdefault(_key(name), []).append(column)
+            self._places.setdefault(column_key(name), []).append(column)
         self._label = self._find_label(labelled)
         if section.columns and (self._names or "=" in "".join(section.columns)):
             wanted = [self._source_of(name) for name in section.columns]
@@ -132,10 +137,10 @@ class _Columns:
     def _source_of(self, feature: str) -> tuple[int, str | None]:
         """A feature is a column of numbers, or else an indicator, written column=text."""
         name, equals, value = feature.partition("=")
-        while equals and _key(name) not in self._places and "=" in value:
+        while equals and column_key(name) not in self._places and "=" in value:
             more, _, value = value.partition("=")
             name += f"={more}"
-        if not equals or _key(feature) in self._places:
+        if not equals or column_key(feature) in self._places:
             return self._find(feature, "data.columns"), None
         return self._find(name, "data.columns"), key_of(value)
 
@@ -160,17 +165,19 @@ class _Columns:
             return self._used()[name]
         if not self._names:
             raise InputError(f"{key}: {self._path} has no header; give the column's number, counted from 0")
-        found = self._places.get(_key(name), [])
+        found = self._places.get(column_key(name), [])
         found = found if len(found) < 2 else [column for column in found if self._names[column] == name]
         if len(found) != 1:
-            mend = "rename all but one" if _key(name) in self._places else choices(name, self._names[:40])
+            mend = (
+                "rename all but one" if column_key(name) in self._places else choices(name, self._names[:40])
+            )
             raise InputError(f"{key}: {self._path} needs one column called {name!r}; {mend}")
         return found[0]
 
     def _find_label(self, labelled: bool) -> int | None:
         label, names, known = self._section.label, self._names or [], self._section.columns
         if not labelled and names and isinstance(label, str):
-            return self._find(label, "data.label") if _key(label) in self._places else None
+            return self._find(label, "data.label") if column_key(label) in self._places else None
         width = len({name.partition("=")[0] for name in known}) if known else self._section.features or 0
         if not labelled and len(self._used()) <= width:
             return None
@@ -179,10 +186,13 @@ class _Columns:
         ignored = {self._find(name, "data.ignore") for name in self._section.ignore or ()}
         taken = {name.partition("=")[0] for name in known or ()}
         free = [c for c in self._used() if c not in ignored and not (names and names[c] in taken)]
-        named = [column for column in free if names and _key(names[column]) in _LABEL_NAMES]
-        named = [column for column in named if _key(names[column]) != "y"] or named
+        named = [column for column in free if names and column_key(names[column]) in _LABEL_NAMES]
+        named = [column for column in named if column_key(names[column]) != "y"] or named
         texts = [column for column in free if self._is_text(column)]
-        if len(found := {*named, *texts} if not named or _key(names[named[0]]) == "y" else {*named}) == 1:
+        if (
+            len(found := {*named, *texts} if not named or column_key(names[named[0]]) == "y" else {*named})
+            == 1
+        ):
             return found.pop()
         if not labelled:
             return None

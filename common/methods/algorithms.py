@@ -95,6 +95,8 @@ class WorkerAlgorithm:
         self.state = State(x=x, **{name: np.zeros(context.width, x.dtype) for name in parts.uplink.mirrored})
         self.codec = context.uplink.for_sender(State())
         self.own_loop: OwnLoop | None = None
+        self.steps_taken = 0  # The local ones of the round in hand. Like `figures`, it is only reported.
+        self.figures: dict[str, float] = {}
 
     def hold(self, first: Floats) -> None:
         """Start at what may be the server's first values. If they are, it needs no snapshot."""

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -106,11 +107,21 @@ class LocalSteps(Estimator):
         return error
 
     def _train(self, worker: WorkerAlgorithm) -> Floats:
+        if worker.loss.trains_in_place:
+            from byzwire.common.methods.torch_steps import take_steps
+
+            return take_steps(worker, self.optimiser, self.batch, self._steps(worker))
         x: Floats = worker.state.x.copy()
-        streams = Streams(worker.key.to_bytes(8, "little", signed=True))
         with np.errstate(over="ignore", invalid="ignore"):
-            for step in range(self.count):
-                gradient = worker.loss.minibatch(x, self.batch, streams.key(Purpose.MINIBATCH, 0, step))
-                lr = self.optimiser.lr * worker.context.schedule(worker.round + step / self.count)
-                self.optimiser.move(worker.state, x, gradient, lr)
+            for key, lr in self._steps(worker):
+                self.optimiser.move(worker.state, x, worker.loss.minibatch(x, self.batch, key), lr)
         return x
+
+    def _steps(self, worker: WorkerAlgorithm) -> Iterator[tuple[int, float]]:
+        """The key of each step's minibatch, and its learning rate."""
+        streams = Streams(worker.key.to_bytes(8, "little", signed=True))
+        for step in range(self.count):
+            worker.steps_taken = step
+            lr = self.optimiser.lr * worker.context.schedule(worker.round + step / self.count)
+            yield streams.key(Purpose.MINIBATCH, 0, step), lr
+        worker.steps_taken = 0

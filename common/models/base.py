@@ -3,18 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from byzwire.common.components import AnyCase, Component, FilePath, setting
+from byzwire.common.components import AnyCase, Component, FilePath, setting, user_code
+from byzwire.common.data import formats
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.features import Features
+from byzwire.common.data.section import DataSection
+from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 from byzwire.common.models.penalty import Penalty
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.numerics import Array, DType, Floats, Indices, ParameterSpec, subset
-from byzwire.common.storage.results import Scores
+from byzwire.common.storage.results import Scores, Summary
+from byzwire.proto.byzwire_pb2 import Description
+
+NO_CLASSES = "attack: label-flip needs data with classes"
+NO_ROWS = "attack: there are no rows of data to poison"
 
 Regularizer = Annotated[Literal["nonconvex", "l2", "none"], AnyCase]
 
@@ -26,6 +34,7 @@ class Loss(ABC):
     """
 
     is_random = False  # Even the full gradient depends on the key.
+    trains_in_place = False  # It is a torch module's, whose local steps need not leave its device.
     rows = 1
     evaluations = 0
 
@@ -38,11 +47,11 @@ class Loss(ABC):
 
     def flipped(self) -> "Loss":
         """The same loss with class c relabelled as C - 1 - c."""
-        raise InputError("attack: label-flip needs data with classes")
+        raise InputError(NO_CLASSES)
 
     def on_changed_data(self, change: Callable[[Features, Array], tuple[Features, Array]]) -> "Loss":
         """The same loss on what `change` makes of a copy of its features and labels."""
-        raise InputError("attack: there are no rows of data to poison")
+        raise InputError(NO_ROWS)
 
     def minibatch(self, x: Floats, batch: int | None, key: int) -> Floats:
         return self.gradient_on(x, self._draw(batch, key, 1), key)
@@ -71,10 +80,28 @@ class Task(ABC):
     parameters: ParameterSpec
     least_batch = 1
     has_gradient = True
+    description: Description | None = None  # For sites with loops of their own, if they may join.
+    batch: int | None = None  # The run's, if its method has one.
+    tracks_gradient = True  # Each evaluation measures the gradient's norm.
 
     @cached_property
     def dim(self) -> int:
         return self.parameters.size
+
+    @property
+    def local_rates(self) -> Mapping[str, float]:
+        """The default learning rate of local steps, by optimiser."""
+        return {"adamw": 0.01, "sgd": 0.1}
+
+    @property
+    def held_bytes(self) -> int:
+        """What the model takes beside the run's vectors. Forked processes share it."""
+        return 0
+
+    @property
+    def step_bytes(self) -> int:
+        """What a process takes beyond that while it computes on a batch."""
+        return 0
 
     @abstractmethod
     def loss(self, worker: int | None) -> Loss:
@@ -82,6 +109,10 @@ class Task(ABC):
 
     @abstractmethod
     def evaluate(self, x: Floats) -> Scores: ...
+
+    def conclude(self, x: Floats) -> Summary:
+        """The figures that are measured only for the final model."""
+        return {}
 
     def smoothness(self) -> float:
         """An estimate of L, the largest curvature of the objective."""
@@ -98,6 +129,9 @@ class Task(ABC):
     def tensors(self, x: Floats) -> Mapping[str, Array]:
         """The arrays of the saved model."""
         return self.parameters.views(x)
+
+    def export(self, x: Floats, folder: Path) -> None:  # noqa: B027
+        """Write the model in any further format that others load."""
 
     def load(self, x: Floats, saved: SavedModel) -> None:
         """Fill `x` from a saved model of the same shape."""
@@ -120,12 +154,31 @@ class Model(Component):
     EVALUATIONS: ClassVar[int] = 100  # In a run, by default.
     SCALING_IN_METADATA: ClassVar[bool] = False
     EXTERNAL: ClassVar[bool] = False  # The sites train it in loops of their own.
-    LOCAL_RATES: ClassVar[Mapping[str, float]] = {"adamw": 0.01, "sgd": 0.1}  # The defaults, by optimiser.
+    TAKES_SITES: ClassVar[bool] = False  # Sites with loops of their own may join.
 
     kind: str
     regularizer: Regularizer = setting("nonconvex", "Sums x^2/(1 + x^2), or x^2, into the loss.")
     strength: float = setting(0.001, "Twice the weight of that sum.", ge=0)
     init: float | FilePath | None = setting(None, "The first model: a constant, or a safetensors file.")
+
+    @classmethod
+    def defaults(cls, table: Mapping[str, Any]) -> dict[str, Any]:
+        """For the rest of an experiment, whose `[model]` is `table`."""
+        return {}
+
+    @property
+    def needs_classes(self) -> bool:
+        """Whether private data must declare them."""
+        return True
+
+    def needs_width(self, path: str | None) -> bool:
+        """Whether private data must declare its features. `path` is some of it, if this process has any."""
+        return True
+
+    def read(self, path: str, section: DataSection, dtype: DType, role: str) -> Source:
+        if user_code.split(path):
+            raise InputError('data.train: a Dataset needs model.kind = "torch"')
+        return formats.read(path, section, dtype, role)
 
     @property
     def penalty(self) -> Penalty:
@@ -144,5 +197,5 @@ class Model(Component):
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
         """A built-in model allocates nothing of its size, which is not yet checked against the memory."""
 
-    def classifier(self, saved: SavedModel, dtype: DType) -> Classifier:
+    def classifier(self, saved: SavedModel, dtype: DType, batch: int) -> Classifier:
         raise InputError(f"the {self.kind} model makes no predictions")

@@ -1,11 +1,14 @@
 """The settings of a user's own models. Their code is loaded only when they are used."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from byzwire.common.components import FilePath, blaming, setting, user_code
+from byzwire.common.data import torch_dataset
 from byzwire.common.data.dataset import Dataset
+from byzwire.common.data.section import DataSection
+from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Classifier, Model, Regularizer, Task
 from byzwire.common.models.objective import ObjectiveTask, SyntheticTask, classifier_of, require_complete
@@ -13,7 +16,7 @@ from byzwire.common.models.saved import SavedModel
 from byzwire.common.numerics import DType
 
 if TYPE_CHECKING:
-    from byzwire.common.models.torch_module import TorchModule
+    from byzwire.common.models.pytorch.module import TorchModule
 
 
 class _UserModel(Model):
@@ -45,47 +48,64 @@ class NumpyModel(_UserModel):
         objective = require_complete(self.factory, self.builder()())
         if data is None:
             return SyntheticTask(self.factory, objective, self.penalty, dtype, key, honest)
-        if data.layout is None:
-            raise InputError('data.train: a Dataset needs model.kind = "torch"')
         return ObjectiveTask(self.factory, objective, self.penalty, dtype, key, data)
 
-    def classifier(self, saved: SavedModel, dtype: DType) -> Classifier:
-        return classifier_of(self.factory, self.builder()(), saved)
+    def classifier(self, saved: SavedModel, dtype: DType, batch: int) -> Classifier:
+        return classifier_of(self.factory, self.builder()(), saved.tensors["weight"])
 
 
-class TorchModel(_UserModel):
+class OnDevice(Model):
+    """What the models that run on torch share."""
+
+    device: str = setting("cpu", "Such as `cuda:0`. It may differ between machines.")
+    threads: int = setting(1, "Runs repeat bit for bit only with the same number.", ge=1, le=1024)
+    autocast: bool = setting(False, "Compute in bfloat16 where torch finds that safe. It may differ too.")
+
+
+class TorchModel(OnDevice, _UserModel):
     EVALUATIONS = 10
-    LOCAL_RATES: ClassVar[Mapping[str, float]] = {"adamw": 0.001, "sgd": 0.1}
     SCALING_IN_METADATA = True
 
     kind: str = "torch"
+    regularizer: Regularizer = "none"
     loss: FilePath | None = setting(None, "`loss(outputs, targets)`; else cross-entropy or mean square.")
+    collate: FilePath | None = setting(None, "`collate(items)`, which makes a batch of a Dataset's items.")
     input_shape: list[int] | None = setting(None, "A row's shape; else the first that the module takes.")
-    device: str = setting("cpu", "Such as `cuda:0`. It may differ between machines.")
-    threads: int = setting(1, "Runs repeat bit for bit only with the same number.", ge=1, le=1024)
 
     @property
     def code(self) -> list[str]:
-        return [self.factory, self.loss] if self.loss else [self.factory]
+        return [reference for reference in (self.factory, self.loss, self.collate) if reference]
+
+    def needs_width(self, path: str | None) -> bool:
+        return path is not None and not user_code.split(path)
+
+    def read(self, path: str, section: DataSection, dtype: DType, role: str) -> Source:
+        if not user_code.split(path):
+            return super().read(path, section, dtype, role)
+        return torch_dataset.read(path, regression=section.regression, collates=bool(self.collate))
 
     def _module(self, dtype: DType, key: int) -> "TorchModule":
         if not find_spec("torch"):
             raise InputError('model.kind: "torch" needs PyTorch; install byzwire with its extra, [torch]')
-        from byzwire.common.models.torch_module import TorchModule
+        from byzwire.common.models.pytorch.device import Device
+        from byzwire.common.models.pytorch.module import TorchModule
 
-        return TorchModule(self, dtype, key)
+        device = Device(self.device, self.threads)
+        return TorchModule(self.builder(), self.factory, device, dtype, key, self.autocast)
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
         assert data is not None
         module = self._module(dtype, key)
-        from byzwire.common.models.torch_task import TorchTask
+        from byzwire.common.models.pytorch.own_module import OwnModuleTask
 
         if isinstance(self.init, str) and module.has_fixed_tensors:  # The workers need those too.
             module.load(SavedModel.read(self.init))
-        return TorchTask(module, data, self.penalty, self.input_shape)
+        return OwnModuleTask(module, self, data)
 
-    def classifier(self, saved: SavedModel, dtype: DType) -> Classifier:
+    def classifier(self, saved: SavedModel, dtype: DType, batch: int) -> Classifier:
         module = self._module(dtype, 0)
+        from byzwire.common.models.pytorch.own_module import fitted_to_rows
+
         module.load(saved)
-        shape = module.fitting_shape(saved.row_shape, self.input_shape)
-        return lambda features: module.scores(features, shape, bool(saved.facts["classes"]))
+        fitted = fitted_to_rows(module, self, saved.row_shape, len(saved.facts["classes"]))
+        return lambda features: fitted.scores(features, batch)

@@ -1,22 +1,20 @@
 """A model that the sites train in loops of their own. The server knows only its tensors."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Literal
+from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from byzwire.common.components import FilePath, setting
 from byzwire.common.data.dataset import Dataset
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Loss, Model, Task
-from byzwire.common.models.saved import SavedModel
+from byzwire.common.models.saved import BFLOAT16, SavedModel
 from byzwire.common.numerics import Array, DType, Floats, Indices, ParameterSpec
 from byzwire.common.storage.results import Scores
 from byzwire.proto.byzwire_pb2 import Description
-
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # With that import, NumPy and safetensors know the type.
 
 _STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance", "._u", "._v", "weight_u")
 _SAMPLE = 8
@@ -32,9 +30,11 @@ def statistics_among(names: Collection[str]) -> set[str]:
     return found | {name for name in names if name.endswith("weight_v") and name[:-1] + "u" in found}
 
 
-def sample_of(array: Array) -> list[float]:
-    """A few values, by which two ends can tell that a tensor which never travels is the same."""
-    return [float(value) for value in array.flat[:: array.size // _SAMPLE + 1]]
+def sample_of(values: Any) -> list[float]:
+    """Of an array or a flat tensor. By them two ends can tell that one which never travels is the same."""
+    return [
+        float(value) for value in getattr(values, "flat", values)[:: math.prod(values.shape) // _SAMPLE + 1]
+    ]
 
 
 def _are_numbered(names: Mapping[str, Array]) -> bool:
@@ -49,6 +49,13 @@ def _statistics_of(tensors: Mapping[str, Array]) -> frozenset[str]:
         if counter.shape == () and not is_floating(counter) and mean.shape == variance.shape == (mean.size,):
             found |= {*three[:2]}
     return frozenset(name for name in found if is_floating(tensors[name]))
+
+
+def description_of(parameters: ParameterSpec, *, ordered: bool) -> Description:
+    description = Description(ordered=ordered)
+    for name, shape in parameters.shapes.items():
+        description.tensors.add(name=name, shape=shape, statistic=name in parameters.statistics)
+    return description
 
 
 class OwnLoss(Loss):
@@ -75,9 +82,7 @@ class ExternalTask(Task):
         if not self.parameters.trained:
             raise InputError("model: it has no tensor of floating point to train")
         self.score: Callable[[Floats], Scores] = lambda _: Scores()
-        self.description = Description(ordered=ordered)
-        for name, shape in shapes.items():
-            self.description.tensors.add(name=name, shape=shape, statistic=name in self.parameters.statistics)
+        self.description = description_of(self.parameters, ordered=ordered)
 
     def start(self, x: Floats) -> None:
         """Only once, since it then lets go of the first tensors."""
@@ -100,11 +105,15 @@ class ExternalTask(Task):
 
 class External(Model):
     DATA = "none"
-    EXTERNAL = True
+    EXTERNAL = TAKES_SITES = True
 
     kind: str = "external"
     regularizer: Literal["none"] = "none"
     init: FilePath | None = setting(None, "A safetensors file, whose tensors are what is shared.")
+
+    @classmethod
+    def defaults(cls, table: Mapping[str, Any]) -> dict[str, Any]:
+        return {"method": {"name": "byz-diloco"}}
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
         if self.init is None:

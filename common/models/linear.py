@@ -1,6 +1,7 @@
 """Logistic and softmax regression. The intercepts come last in x, and are not regularised."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +15,31 @@ from byzwire.common.models.base import Classifier, Model, Task
 from byzwire.common.models.linear_kernels import mean_gradient
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.models.supervised import Measurement, SupervisedTask
-from byzwire.common.numerics import DType, Floats, Indices, ParameterSpec, squared_norm, subset, uniform
+from byzwire.common.numerics import (
+    Array,
+    DType,
+    Floats,
+    Indices,
+    ParameterSpec,
+    squared_norm,
+    subset,
+    uniform,
+)
 
 _POWER_ITERATIONS = 20
 _CURVATURE_ROWS = 20_000
 _TRIAL_ROWS = 2000
 _TRIAL_STEPS = 60
+
+
+def _classifier(tensors: Mapping[str, Array], dtype: DType) -> Classifier:
+    weight, bias = np.atleast_2d(tensors["weight"]).astype(dtype), tensors.get("bias", 0.0)
+
+    def scores(features: Features) -> Floats:
+        found = features @ weight.T + bias
+        return np.hstack([np.zeros_like(found), found]) if len(weight) == 1 else np.asarray(found)
+
+    return scores
 
 
 class Linear(Model):
@@ -39,21 +59,13 @@ class Linear(Model):
 
     def bind(self, data: Dataset | None, dtype: DType, honest: int, key: int) -> Task:
         assert data is not None
-        if data.layout is None:
-            raise InputError('data.train: a Dataset needs model.kind = "torch"')
         return LinearTask(self, data, self._outputs(len(data.classes)), dtype)
 
     def _outputs(self, classes: int) -> int:
         return classes
 
-    def classifier(self, saved: SavedModel, dtype: DType) -> Classifier:
-        weight, bias = np.atleast_2d(saved.tensors["weight"]).astype(float), saved.tensors.get("bias", 0.0)
-
-        def scores(features: Features) -> Floats:
-            found = features @ weight.T + bias
-            return np.hstack([np.zeros_like(found), found]) if len(weight) == 1 else np.asarray(found)
-
-        return scores
+    def classifier(self, saved: SavedModel, dtype: DType, batch: int) -> Classifier:
+        return _classifier(saved.tensors, np.dtype(np.float64))
 
 
 class Softmax(Linear):
@@ -91,6 +103,9 @@ class LinearTask(SupervisedTask):
     def score(self, x: Floats, examples: Examples) -> tuple[float, float | None]:
         features, labels = examples.for_kernels, examples.labels
         return mean_gradient(features, labels, examples.rows, x, *self._shape, True, x[:0])
+
+    def classifier_at(self, x: Floats) -> Classifier:
+        return _classifier(self.tensors(x), self._dtype)
 
     def _sample(self, most: int) -> tuple[Examples, Indices]:
         train = self.own_examples(None)

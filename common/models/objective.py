@@ -15,7 +15,6 @@ from byzwire.common.data.dataset import Dataset, Examples
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Classifier, Loss, Task
 from byzwire.common.models.penalty import Penalty
-from byzwire.common.models.saved import SavedModel
 from byzwire.common.models.supervised import Measurement, SupervisedTask
 from byzwire.common.numerics import Array, DType, Floats, Indices, ParameterSpec, generator, squared_norm
 from byzwire.common.storage.results import Scores
@@ -43,13 +42,13 @@ def require_complete(name: str, objective: Any) -> Any:
     return objective
 
 
-def classifier_of(name: str, objective: Any, saved: SavedModel) -> Classifier:
+def classifier_of(name: str, objective: Any, x: Floats) -> Classifier:
     if not hasattr(objective, "predict"):
         raise InputError(f"{user_code.short(name)} has no predict(x, features)")
 
     def scores(features: Any) -> Floats:
         with blaming(name):
-            found = objective.predict(saved.tensors["weight"], features)
+            found = objective.predict(x, features)
             return np.asarray(found).reshape(features.shape[0], -1)
 
     return scores
@@ -95,6 +94,13 @@ class ObjectiveTask(_UserTask, SupervisedTask):
                 predicted = np.argmax(self._objective.predict(x.copy(), batch.features), axis=1)
             accuracy = float((predicted == batch.labels).mean())
         return self.gradient_of(x, batch), self.loss_of(x, batch) if scored else 0.0, accuracy
+
+    def classifier_at(self, x: Floats) -> Classifier | None:
+        return (
+            classifier_of(self._name, self._objective, x.copy())
+            if hasattr(self._objective, "predict")
+            else None
+        )
 
 
 class SyntheticTask(_UserTask):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
@@ -19,6 +20,9 @@ from byzwire.common.storage import versions
 
 if TYPE_CHECKING:
     from byzwire.common.models.base import Model
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # With that import, NumPy and safetensors know the type.
+_PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl")
 
 
 def _brief(values: Floats) -> Any:
@@ -51,6 +55,11 @@ class SavedModel:
                 facts = json.loads((file.metadata() or {}).get("byzwire", "{}"))
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (OSError, SafetensorError, TypeError, ValueError) as error:
+            if Path(path).suffix.lower() in _PICKLE_SUFFIXES and isinstance(error, SafetensorError):
+                mend = "save it as safetensors, by safetensors.torch.save_file(module.state_dict(), path)"
+                raise InputError(
+                    f"{path} is a pickle, which could run code and is not read; {mend}"
+                ) from None
             raise InputError(f"{path} is not a saved model: {error}") from None
         versions.require_known(path, facts.get("format", 0), versions.MODEL)
         return cls(path, tensors, facts)

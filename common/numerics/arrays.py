@@ -23,6 +23,7 @@ class ParameterSpec:
     shapes: Mapping[str, tuple[int, ...]]
     dtype: DType
     statistics: frozenset[str] = frozenset()  # Those that are measured and not trained, as BatchNorm's are.
+    origin: str = ""  # A digest of the pretrained model that they belong to, if any.
 
     @cached_property
     def size(self) -> int:

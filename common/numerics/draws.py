@@ -32,6 +32,7 @@ class Purpose(IntEnum):
     NOISE = 10
     DIRECTIONS = 11
     METHOD = 12
+    VALIDATION = 13
 
 
 class Streams:

@@ -20,6 +20,7 @@ from byzwire.common.storage.files import replacing, writing
 States = Mapping[str, State]  # By the prefix of their names in the file, such as "" or "shadow.".
 
 KEPT = 3
+_LARGE_BYTES = 100 * 10**6  # Of such checkpoints one fewer is kept.
 
 log = logging.getLogger(__name__)
 
@@ -94,8 +95,9 @@ class CheckpointStore:
         header = json.dumps(about | {"layout": _layout(arrays), "numbers": numbers})
         with replacing(path) as draft:
             save_file(arrays, draft, {"byzwire": header, "crc32": _checksum(header, arrays.values())})
+        is_large = sum(array.nbytes for array in arrays.values()) > _LARGE_BYTES
         # Any for later rounds belong to a course of the run that a resume has abandoned.
-        kept = [other for other in self.paths() if other <= path][:KEPT]
+        kept = [other for other in self.paths() if other <= path][: KEPT - is_large]
         with writing(self.folder):
             for other in set(self.paths()).difference(kept):
                 other.unlink()

@@ -10,6 +10,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from byzwire.common.errors import InputError, RunError
+from byzwire.common.storage.results import MODEL
 
 
 @contextmanager
@@ -22,18 +23,29 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a path to write to, which becomes `path` once it is safely on the disk."""
-    drafts = path.with_name(".draft")  # A folder, so that it also catches a writer's own temporary files.
+def replacing_files(folder: Path, *, last: str = MODEL) -> Iterator[Path]:
+    """Give a folder to write into. Each file moves to its place in `folder` once all are on the disk."""
+    drafts = folder / ".draft"  # It also catches a writer's own temporary files.
     try:
-        with writing(path):
-            drafts.mkdir(parents=True, exist_ok=True)
-            yield drafts / path.name
-            _sync(drafts / path.name)
-            (drafts / path.name).replace(path)
-            _sync(path.parent)
+        with writing(folder / last):
+            shutil.rmtree(drafts, ignore_errors=True)
+            drafts.mkdir(parents=True)
+            yield drafts
+            files = sorted(filter(Path.is_file, drafts.rglob("*")), key=lambda file: file == drafts / last)
+            for file in files:
+                _sync(file)
+            for file in files:
+                (place := folder / file.relative_to(drafts)).parent.mkdir(exist_ok=True)
+                _sync(file.replace(place).parent)
     finally:
         shutil.rmtree(drafts, ignore_errors=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a path to write to, which becomes `path` once it is safely on the disk."""
+    with replacing_files(path.parent, last=path.name) as drafts:
+        yield drafts / path.name
 
 
 @contextmanager

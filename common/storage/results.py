@@ -10,6 +10,11 @@ from byzwire.common.errors import InputError
 
 EXPERIMENT = "experiment.toml"
 MODEL = "model.safetensors"
+PRETRAINED = "model"  # The same model as transformers saves it.
+BEST = "best"
+TENSORBOARD = "tensorboard"
+
+REPORTED = "reported_"  # How the columns of the workers' own figures start.
 HISTORY = "history.csv"
 SUMMARY = "summary.json"
 CHECKPOINTS = "checkpoints"
@@ -19,6 +24,7 @@ SCORES = ("loss", "grad_norm_sq", "train_accuracy", "test_accuracy")
 TAKEN_NAMES = {
     *("format", "status", "reason", "round", "rounds", "dim", "bytes", "seconds", "reported", "left_out"),
     *("gradient_evaluations", "rejected_messages", "missed_replies", "share_of_rounds", "seconds_waited_for"),
+    *("recall", "never_predicted", "best"),
     *(f"{layer}_bytes_{way}" for layer in ("message", "socket") for way in ("up", "down")),
 }
 
@@ -33,7 +39,7 @@ class Scores:
     grad_norm_sq: float | None = None
     train_accuracy: float | None = None
     test_accuracy: float | None = None
-    others: dict[str, float] = field(default_factory=dict)  # From a user's own evaluation.
+    others: dict[str, float] = field(default_factory=dict)  # Such as `validation_loss`, or a user's own.
 
 
 def read_history(folder: Path) -> list[dict[str, Any]]:

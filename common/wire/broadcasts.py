@@ -68,6 +68,11 @@ class Inbox:
         self._codec = codec
         self._assembly: frames.Assembly[pb.Broadcast] | None = None
 
+    @property
+    def share(self) -> float | None:
+        """How much has come of a broadcast that is still arriving."""
+        return self._assembly.share if self._assembly else None
+
     def feed(self, frame: bytes) -> Broadcast | pb.Down | None:
         """A Welcome or a Stop may come between the chunks of a broadcast."""
         if (assembly := self._assembly) and frames.is_chunk(frame):

@@ -1,6 +1,7 @@
 """Serialised protobufs, called frames here, and the chunks in which a long vector travels."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ WORKING = Up(working={}).SerializeToString()
 GOODBYE = Up(goodbye={}).SerializeToString()
 LEAVE = Up(leave={}).SerializeToString()
 OUT_OF_DATA = Up(leave={"out_of_data": True}).SerializeToString()
-SIGNALS = (WORKING, GOODBYE, LEAVE, OUT_OF_DATA)  # A worker's, beside its acks.
+_LONGEST_SIGNAL = 8
 
 Allocate = Callable[[int], memoryview]
 Envelope = TypeVar("Envelope", Up, Down)
@@ -31,6 +32,26 @@ def parse(kind: type[Envelope], frame: bytes) -> Envelope:
         return kind.FromString(frame)
     except DecodeError:
         raise ProtocolError("not a protobuf message") from None
+
+
+def working(steps: int) -> bytes:
+    return Up(working={"steps": min(steps, 2**32 - 1)}).SerializeToString()
+
+
+def steps_in(frame: bytes) -> int | None:
+    """The steps that a `working` signal reports, or None for any other frame."""
+    if len(frame) > _LONGEST_SIGNAL or frame[:1] != WORKING[:1]:
+        return None
+    with suppress(DecodeError):
+        return steps if frame == working(steps := Up.FromString(frame).working.steps) else None
+    return None
+
+
+def is_signal(frame: bytes) -> bool:
+    """Whether it is one of a worker's, its acks aside."""
+    return len(frame) <= _LONGEST_SIGNAL and (
+        frame in (GOODBYE, LEAVE, OUT_OF_DATA) or steps_in(frame) is not None
+    )
 
 
 def is_chunk(frame: bytes) -> bool:
@@ -79,6 +100,10 @@ class Assembly(Generic[Head]):
     @property
     def frames_held(self) -> int:
         return self._filled // CHUNK_BYTES
+
+    @property
+    def share(self) -> float:
+        return self._filled / len(self._data)
 
     def add(self, frame: bytes) -> memoryview | None:
         """Take the next frame, and return the whole vector's bytes if it was the last."""

@@ -9,6 +9,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from operator import length_hint
 
 from byzwire.common.wire.frames import ACK
 from byzwire.common.wire.grpc_options import CHUNK_BYTES, Timing
@@ -47,6 +48,9 @@ class Outbox:
         self._rate = 0.0  # In chunks a second, as the latest ack showed, or as guessed.
         self._moved_at, self._last_length = 0.0, 0  # Of the latest write or ack; and of the latest write.
         self._chunks_in, self._first_in_at = 0, 0.0
+        self._chunks_put = self._chunks_left = (
+            0  # Of the latest `put`; and those of all that are not written.
+        )
         self._woken = asyncio.Event()
 
     @property
@@ -59,7 +63,18 @@ class Outbox:
         length = CHUNK_BYTES if self._unacked else self._last_length
         return self._moved_at + length / max(self._rate * CHUNK_BYTES / 2, _THINNEST_LINK)
 
+    @property
+    def delivered(self) -> float:
+        """The share of the latest frames that has arrived, as far as the acks tell."""
+        return (
+            max(0.0, 1 - (self._chunks_left + len(self._unacked)) / self._chunks_put)
+            if self._chunks_put > 1
+            else 1.0
+        )
+
     def put(self, frames: Iterable[bytes]) -> None:
+        self._chunks_put = length_hint(frames)
+        self._chunks_left += self._chunks_put
         self._queue.append(iter(frames))
         self._woken.set()
 
@@ -70,6 +85,7 @@ class Outbox:
 
     def clear(self) -> None:
         self._queue.clear()
+        self._chunks_left = 0
 
     def take_ack(self, frame: bytes) -> bool:
         """Whether `frame`, which has just arrived, is an ack that was due."""
@@ -109,6 +125,7 @@ class Outbox:
             self._queue.popleft()
             return
         self._moved_at, self._last_length = time.monotonic(), len(frame)
+        self._chunks_left = max(0, self._chunks_left - 1)
         if self._sent.is_acked(frame):
             self._unacked.append((self._moved_at, len(self._unacked) + len(frame) / CHUNK_BYTES))
         self._count(len(frame))

@@ -15,6 +15,7 @@ from byzwire.common.storage.results import SCORES
 from byzwire.common.wire.prometheus import family
 from byzwire.server.coordinator import Coordinator
 from byzwire.server.monitoring.meters import Durations
+from byzwire.server.monitoring.progress import progress_of
 from byzwire.server.monitoring.suspicion import Suspicion
 
 _MOST_SECONDS_TO_LINGER = 20.0
@@ -60,8 +61,7 @@ class RunCollector(Collector):
                 yield family(name, text, (), [((), value)])
 
         own = (([name], score) for name, score in coordinator.scores.items() if name not in SCORES)
-        if plan.settings.model.EXTERNAL:
-            yield family("figure", "From `evaluate`, at the latest evaluation", ["name"], own)
+        yield family("figure", "The other figures of the latest evaluation", ["name"], own)
 
     def _traffic(self) -> Iterator[Metric]:
         meters, plan = self._coordinator.meters, self._coordinator.plan
@@ -103,6 +103,17 @@ class RunCollector(Collector):
         ]
         for name, text, values in columns:
             yield family(name, text, ["worker"], (([worker], value) for worker, value in enumerate(values)))
+        figures = (((one.worker, name), value) for one in members for name, value in one.figures.items())
+        yield family(
+            "worker_reported", "As it last reported; nobody has checked", ("worker", "name"), figures
+        )
+        due = {member.worker: progress for member in members if (progress := progress_of(member))}
+        steps = (([worker], progress.steps) for worker, progress in due.items())
+        yield family("worker_reported_steps", "Its local steps so far in this round", ["worker"], steps)
+        shares = (((worker, way), getattr(one, way)) for worker, one in due.items() for way in ("up", "down"))
+        yield family(
+            "worker_transfer_ratio", "How much has crossed this round", ("worker", "direction"), shares
+        )
         offences = (((s.worker, kind), s.offences[kind]) for s in members for kind in get_args(Offence))
         yield family("worker_rejections_total", "Its illegal messages", ("worker", "reason"), offences)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 import grpc
 
 from byzwire.common.errors import ProtocolError, RunError
-from byzwire.common.wire.frames import GOODBYE, WORKING
+from byzwire.common.wire.frames import GOODBYE, steps_in
 from byzwire.common.wire.grpc_options import Timing
 from byzwire.proto.byzwire_pb2 import Down, Stop
 from byzwire.server.coordinator import Coordinator
@@ -184,13 +184,14 @@ class Service:
                 if frame == GOODBYE:
                     member.connection = None
                     return
-            elif (
-                frame == WORKING and signals < 2 + 2 * (time.monotonic() - since) / self._rounds.working_every
-            ):
+            elif (steps := steps_in(frame)) is not None and signals < self._most_signals(since):
                 signals += 1  # Many more than were asked for are a flood, and the rounds reject them.
-                member.session.fruitless = 0
+                member.session.fruitless, member.steps = 0, steps
             else:
                 self._deliver(worker, stream, frame)
+
+    def _most_signals(self, since: float) -> float:
+        return 2 + 2 * (time.monotonic() - since) / self._rounds.working_every
 
     def _deliver(self, worker: int, stream: Stream, frame: bytes) -> None:
         member, awaited = self._rounds.members[worker], worker in self._rounds.awaited

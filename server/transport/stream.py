@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from byzwire.common.wire.frames import SIGNALS
+from byzwire.common.wire.frames import is_signal
 from byzwire.common.wire.grpc_options import Timing
 from byzwire.common.wire.outbox import Outbox
 from byzwire.server.monitoring.meters import Flow
@@ -50,6 +50,10 @@ class Stream:
         self.outbox.put(frames)
         self.sent_at = time.monotonic()
         return True
+
+    @property
+    def delivered(self) -> float:
+        return self.outbox.delivered
 
     def send_stop(self, frame: bytes) -> None:
         """In the place of whatever is still queued."""
@@ -91,7 +95,7 @@ class Stream:
                 self.heard_at = time.monotonic()
                 if self.outbox.take_ack(frame):
                     continue
-                if frame not in SIGNALS:
+                if not is_signal(frame):
                     self.outbox.acknowledge(frame)
                     for flow in self._flows:
                         flow.up += len(frame)

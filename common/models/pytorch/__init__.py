@@ -1,0 +1,1 @@
+"""PyTorch modules. Importing any file here imports torch."""
