@@ -39,6 +39,8 @@ def read(path: str, section: DataSection, *, labelled: bool = True) -> Source:
     if not rows:
         raise InputError(f"{path}: the file holds no rows of data")
     text, label = _columns(path, names, len(rows[0][1]), section, labelled)
+    if lacking := next((line for line, row in rows if any(row[column] is None for column in text)), None):
+        raise InputError(f"{path}, line {lacking}: it has no text; fill it in, or drop the row")
     texts = np.array([[_cell(path, line, row[column]) for column in text] for line, row in rows], object)
     cells = None if label is None else [_cell(path, line, row[label]).strip() for line, row in rows]
     labels = None if cells is None else labels_from(cells, section.labels)
@@ -132,19 +134,23 @@ def _table_rows(path: str, content: str, section: DataSection) -> tuple[list[str
 
 
 def _find_header(content: str, section: DataSection) -> tuple[str, int]:
-    """The separator and the line that show most of the expected names, or 0 for a line if none does."""
+    """The separator and the line that show the expected names, or 0 for the line if none does."""
     start = list(islice(io.StringIO(content), table.HEAD_LINES))
     given = [name for name in (*section.text_columns, section.label) if isinstance(name, str)]
     expected = {*map(table.column_key, given), *_TEXT_NAMES, *_LABEL_NAMES}
-    best, most = (table.separator_of(start), 0), (0, 0)
-    for number, line in enumerate(start, 1):
-        for separator in "," + table.SEPARATORS if most < (1, 2) else "":
+    candidates = []
+    for separator in table.SEPARATORS:
+        widest = 0
+        for number, line in enumerate(start, 1):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            found = len(expected & {*map(table.column_key, cells)}), min(2, sum(map(bool, cells)))
-            # A row's label may be such a name too, so only a title can come before the header.
-            if found[0] and found > most and (not most[0] or found[0] > 1):
-                best, most = (separator, number), found
-    return best
+            names, width = len(expected & {*map(table.column_key, cells)}), sum(map(bool, cells))
+            if names > 1 or (names and width > widest):  # One such name may also be a row's label.
+                candidates.append((names, width > 1, -number, separator))
+            widest = max(widest, width)
+    if not candidates:
+        return table.separator_of(start), 0
+    _, is_wide, number, separator = max(candidates)
+    return separator if is_wide else ",", -number
 
 
 def _records(path: str, content: str, separator: str) -> list[Row]:

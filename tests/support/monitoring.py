@@ -26,7 +26,7 @@ def scrape(address):
     return fetch(f"http://{address}/metrics")
 
 
-def values(text, name, **labels):
+def values(text, name, /, **labels):
     return [
         sample.value
         for family in text_string_to_metric_families(text)

@@ -132,7 +132,7 @@ class Pretrained:
         if (
             self._settings.lora and self._classes
         ):  # With a config.json, transformers would look for all weights.
-            (folder / LABELS).write_text(json.dumps(self._inputs.config.id2label, indent=2) + "\n", "utf-8")
+            (folder / LABELS).write_text(json.dumps([*map(text_of, self._classes)], indent=2) + "\n", "utf-8")
 
 
 def _digest(model: Any, absent: set[str], vocabulary: list[tuple[str, int]]) -> str:
