@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 # Stubs run on any protobuf that is no older than their generator, so this is the oldest that pyproject.toml allows.
 PROTOC := PYTHONPATH=build/protoc $(BIN)/python -m grpc_tools.protoc -Ibyzwire/proto=proto byzwire/proto/byzwire.proto
 
-.PHONY: install demo test drill lint proto settings test-lowest test-flower bench wheels docker-demo test-docker
+.PHONY: install demo test drill lint proto settings test-slow test-pretrained test-gpu test-lowest test-flower bench wheels docker-demo test-docker
 
 install: $(INSTALLED)
 
@@ -30,7 +30,16 @@ demo: $(RUNNABLE)
 # The tests start hundreds of processes, which are quicker with bytecode even where Python is told to write none.
 test: install
 	$(BIN)/python -m compileall -q byzwire common proto server worker
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+
+test-pretrained: install
+	$(BIN)/pytest -q --timeout 900 tests/pretrained
+
+test-gpu: install
+	$(BIN)/pytest -q --timeout 600 tests/gpu
 
 test-lowest:
 	.ci/check-lowest

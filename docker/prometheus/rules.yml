@@ -2,7 +2,10 @@ groups:
   - name: byzwire
     rules:
       - alert: ByzwireRunStalled
-        expr: changes(byzwire_rounds_total[2m]) == 0 and byzwire_rounds_total < byzwire_planned_rounds
+        expr: >-
+          changes(byzwire_rounds_total[2m]) == 0 and byzwire_rounds_total < byzwire_planned_rounds
+          unless on (instance)
+          (changes(byzwire_worker_reported_steps[2m]) > 0 or changes(byzwire_worker_transfer_ratio[2m]) > 0)
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -167,6 +167,7 @@ def test_what_cannot_be_audited(changes, cause):
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_the_command(processes, tmp_path):
     byzwire.run(demo.FILE, tmp_path / "run", simulate=True)
     output = processes.start("audit", "run", "--examples", 6, "--radius", 0.25, "--budget", 4000).succeed()

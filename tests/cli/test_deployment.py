@@ -34,6 +34,7 @@ def test_keys_are_private_and_never_replaced(processes, blobs, tmp_path):
     assert "no port" in processes.refused("keys", file, "--out", "other", "--host", "ps.example:7700")
 
 
+@pytest.mark.slow
 def test_bad_command_lines_are_refused(processes, blobs, tmp_path):
     file = write_toml(tmp_path / "x.toml", small(blobs))
     server = ("server", file, "--out", "out", "--listen", "127.0.0.1:0")
@@ -56,6 +57,7 @@ def test_a_worker_gives_up_when_its_patience_ends(processes, blobs, tmp_path):
     assert worker.wait() == 1 and "gave up" in worker.output
 
 
+@pytest.mark.slow
 def test_a_signalled_worker_does_not_sit_out_its_long_step(processes, tmp_path):
     (tmp_path / "slow.py").write_text(
         "import threading\n"
@@ -114,6 +116,7 @@ def test_tls_and_tokens(processes, blobs, tmp_path):
     assert not any(secret.encode() in text for secret in secrets for text in written)
 
 
+@pytest.mark.slow
 def test_private_shards_with_a_server_that_has_no_data(processes, tmp_path):
     features, labels = make_blobs(rows=400)
     features[:100, -1] = 0
@@ -144,6 +147,7 @@ def test_private_shards_with_a_server_that_has_no_data(processes, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["byz-ef21-bc", "byz-dasha-page"])
+@pytest.mark.slow
 def test_killed_workers_rejoin_and_the_mirror_rule_holds(processes, blobs, tmp_path, method):
     """Three die. One is rejected on its way back, and then all three are frozen for a while, and so late."""
     table = small(
@@ -183,6 +187,7 @@ def test_killed_workers_rejoin_and_the_mirror_rule_holds(processes, blobs, tmp_p
     assert checked == set(range(10))
 
 
+@pytest.mark.slow
 def test_below_its_quorum_the_server_stops_with_a_checkpoint_and_names_the_missing(
     processes, blobs, tmp_path
 ):
@@ -212,6 +217,7 @@ def test_below_its_quorum_the_server_stops_with_a_checkpoint_and_names_the_missi
 
 
 @pytest.mark.parametrize("ending", ["kill the server", "signal everyone"])
+@pytest.mark.slow
 def test_separate_processes_resume_bit_for_bit(processes, blobs, tmp_path, ending):
     table = small(blobs, "byz-dasha-page", "ipm", grace=60, **ENDLESS)
     file, out = write_toml(tmp_path / "x.toml", table), tmp_path / "out"
@@ -240,6 +246,7 @@ def test_separate_processes_resume_bit_for_bit(processes, blobs, tmp_path, endin
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_a_flood_of_connections_does_not_fill_the_servers_memory(processes):
     before, sizes, rounds = endure(processes, flood_connections, seconds=3)
     assert max(sizes) < before + 150 and rounds > 0

@@ -91,6 +91,7 @@ def test_exit_status(processes, tmp_path):
         (signal.SIGINT, True, ["--simulate"]),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_checkpoints_first_and_leaves_no_process(processes, blobs, tmp_path, number, group, options):
     table, out = (
         small(blobs, "byz-dasha-page", "alie", **ENDLESS | {"checkpoint_every": 10**6}),
@@ -109,6 +110,7 @@ def test_a_signal_checkpoints_first_and_leaves_no_process(processes, blobs, tmp_
 
 
 @pytest.mark.parametrize("method", ["byz-ef21-bc", "byz-vr-marina"])
+@pytest.mark.slow
 def test_a_killed_launcher_leaves_no_process_and_resumes_bit_for_bit(processes, blobs, tmp_path, method):
     table, out = small(blobs, method, "alie", **ENDLESS), tmp_path / "out"
     run = processes.start("run", write_toml(tmp_path / "x.toml", table), "--out", out)
@@ -120,6 +122,7 @@ def test_a_killed_launcher_leaves_no_process_and_resumes_bit_for_bit(processes, 
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_python_program_that_ends_takes_its_run_with_it(processes, blobs, tmp_path, number):
     write_toml(tmp_path / "x.toml", small(blobs, **ENDLESS))
     code = "import byzwire\ntry: byzwire.run('x.toml', 'out')\nexcept KeyboardInterrupt: print('caught')"
@@ -133,6 +136,7 @@ def test_a_python_program_that_ends_takes_its_run_with_it(processes, blobs, tmp_
     assert ("caught" in program.output) == (number == signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_a_folder_in_use_cannot_be_resumed(processes, blobs, tmp_path):
     processes.start("run", write_toml(tmp_path / "x.toml", small(blobs, **ENDLESS)), "--out", "out")
     until(lambda: rounds_done(tmp_path / "out") >= 5)
@@ -140,6 +144,7 @@ def test_a_folder_in_use_cannot_be_resumed(processes, blobs, tmp_path):
 
 
 @pytest.mark.parametrize("attack", ["stall", "flood"])
+@pytest.mark.slow
 def test_attacks_on_time_are_survived(processes, blobs, tmp_path, attack):
     file = write_toml(tmp_path / "x.toml", small(blobs, attack=attack, rounds=300, round_timeout=2))
     output = processes.start("run", file, "--out", "out").succeed()
@@ -148,6 +153,7 @@ def test_attacks_on_time_are_survived(processes, blobs, tmp_path, attack):
     assert output.count("missed the deadline") == (2 if attack == "stall" else 0)
 
 
+@pytest.mark.slow
 def test_a_write_that_the_system_refuses_is_one_clear_error(processes, tmp_path):
     file = write_toml(tmp_path / "x.toml", quadratic(500_000, rounds=2))
     processes.start("run", file, "--out", "out").succeed()

@@ -44,7 +44,8 @@ def read(tmp_path, name, content, labelled=True, **section):
         ("a.csv", BODY.replace(",text", ",Other"), {"text": 0, "label": -1}),
         (
             "a.csv",
-            ';label;text\n0;greeting;Hello, you\n1;text;"He said ""no"""\n2;greeting;"one\ntwo; three"\n3;text;caf\u00e9',
+            ';label;text\n0;greeting;Hello, you\n1;text;"He said ""no"""\n'
+            '2;greeting;"one\ntwo; three"\n3;text;caf\u00e9',
             {},
         ),
         ("a.jsonl", "\n\n".join(map(json.dumps, OBJECTS)), {}),

@@ -11,7 +11,7 @@ from byzwire.cli import demo
 from support import compose
 from support.compose import Project, patiently, run
 from support.experiments import make_blobs, quadratic, small, write_libsvm, write_toml
-from support.monitoring import DOCKER, await_data, dashboard_queries, query, values
+from support.monitoring import DOCKER, await_data, query, steady_queries, values
 from support.processes import summary_in
 
 pytestmark = pytest.mark.skipif(not compose.has_engine(), reason="there is no Docker engine")
@@ -75,7 +75,7 @@ def test_the_demo_outlasts_a_kill_a_restart_and_a_cut(prometheus_image, tmp_path
 
         address = project("port", "prometheus", 9090).strip()
         assert address.startswith("127.0.0.1:")
-        await_data(address, dashboard_queries(), published)
+        await_data(address, steady_queries(), published)
         suspects = query(address, "topk(3, byzwire_worker_suspicion)", published)
         assert {series["metric"]["worker"] for series in suspects} == {"13", "14", "15"}
 

@@ -154,6 +154,7 @@ def test_a_server_without_torch_takes_a_whole_state_dict(processes, tmp_path):
     assert torch.equal(saved["frozen.weight"], tensors["frozen.weight"])
 
 
+@pytest.mark.slow
 def test_the_example_adds_four_lines_to_a_plain_script_and_trains_over_tls(processes, tmp_path):
     plain, own = ((EXAMPLE / name).read_text().split("\n") for name in ("plain.py", "site_loop.py"))
     changes = difflib.ndiff(*([line.strip() for line in lines if line] for lines in (plain, own)))

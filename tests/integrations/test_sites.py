@@ -270,6 +270,7 @@ def experiment(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_loops_wait_while_the_server_is_killed_and_resumed(processes, experiment, undisturbed):
     server, address = processes.server(experiment, "--insecure")
     reached, killed = threading.Barrier(3), threading.Event()
@@ -291,6 +292,7 @@ def test_the_loops_wait_while_the_server_is_killed_and_resumed(processes, experi
     assert summary_in(out)["bytes"]["message"]["down"] < 4 * (13 * MESSAGE + 1500)
 
 
+@pytest.mark.slow
 def test_sites_that_restart_with_their_state_give_the_same_bits(processes, experiment, undisturbed):
     server, address = processes.server(experiment, "--insecure")
     reached, stopped, state = threading.Barrier(5), threading.Event(), processes.folder / "state"

@@ -219,6 +219,7 @@ def test_the_example_is_byz_dm21_in_at_most_40_lines(blobs):
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_the_example_passes_the_check_and_runs_in_a_sweep(processes, tmp_path):
     file = DM21.with_suffix(".toml")
     assert processes.start("check", file).succeed().count("passed: ") == 4

@@ -214,6 +214,7 @@ def test_loopback_and_no_proxy_go_straight_and_no_password_is_shown(proxy_variab
 
 
 @pytest.mark.skipif(not shutil.which("nginx"), reason="nginx is not installed")
+@pytest.mark.slow
 def test_a_run_through_nginx_as_the_docs_set_it_up(processes, tmp_path):
     table = quadratic(600_000, rounds=3)
     file, front = write_toml(tmp_path / "x.toml", table), free_address()

@@ -13,7 +13,7 @@ from byzwire.common.config.reading import read_toml
 from byzwire.runtime.simulation import Simulation
 from byzwire.server.monitoring.suspicion import Suspicion
 from support.experiments import prepare, quadratic, small, write_toml
-from support.monitoring import DOCKER, await_data, dashboard_queries, needs_prometheus, scrape, values
+from support.monitoring import DOCKER, await_data, needs_prometheus, scrape, steady_queries, values
 from support.processes import free_address, rounds_done, until
 from support.rig import coordinator_of
 
@@ -72,6 +72,7 @@ def test_the_metrics_add_up(live):
 
 
 @needs_prometheus
+@pytest.mark.slow
 def test_prometheus_answers_every_query_of_the_dashboard(live, processes, tmp_path):
     for address in live:
         promtool("check", "metrics", text=scrape(address))
@@ -83,7 +84,7 @@ def test_prometheus_answers_every_query_of_the_dashboard(live, processes, tmp_pa
     (folder / "workers.json").write_text(json.dumps([{"targets": [live[1]]}]))
     address = free_address()
     processes.start(f"--config.file={config}", f"--web.listen-address={address}", command="prometheus")
-    await_data(address, [*dashboard_queries(), 'ALERTS{alertname="ByzwireRejections", worker="6"}'])
+    await_data(address, [*steady_queries(), 'ALERTS{alertname="ByzwireRejections", worker="6"}'])
 
 
 def test_the_health_check_is_the_standard_one(processes, blobs, tmp_path):

@@ -187,6 +187,7 @@ async def test_a_worker_in_a_long_step_outlives_the_keepalive_and_a_frozen_one_d
         assert [member.connection for member in members] == [*connections[:6], None]
 
 
+@pytest.mark.slow
 async def test_a_vector_that_takes_longer_than_a_ping_may_does_not_drop_a_slow_link():
     table, timing = (
         quadratic(1_500_000, workers=1, defense={}, rounds=1),

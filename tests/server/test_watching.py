@@ -17,7 +17,7 @@ from byzwire.runtime.simulation import Simulation, simulate
 from byzwire.server.monitoring.progress import progress_of, round_text
 from byzwire.server.roster import Member
 from support.experiments import make_blobs, prepare, quadratic, same_model, small, write_libsvm
-from support.monitoring import scrape, values
+from support.monitoring import ROUND_QUERIES, dashboard_queries, scrape, values
 from support.network import cluster_of
 from support.processes import PATIENCE, free_address, model_in, until
 from support.proxy import Proxy
@@ -162,6 +162,8 @@ def test_the_sites_figures_and_steps_and_the_latest_model_show_during_the_run(tm
         until((tmp_path / "model.safetensors").exists)
         assert model_in(tmp_path)["w"].any() and not (tmp_path / "summary.json").exists()
         assert values(scrape(metrics), "byzwire_worker_reported", name="loss") == [1, 2]
+        until(lambda: all(values(scrape(metrics), query) for query in ROUND_QUERIES))
+        assert {*ROUND_QUERIES} <= {*dashboard_queries()}
         seen.set()
     rows = [(row["reported_loss_1"], row["reported_late_0"]) for row in read_history(tmp_path)]
     assert rows == [(None, None), (2, None), (2, 7), (2, 7)]

@@ -1,4 +1,4 @@
-"""Modules, losses and Datasets as people write them, all for one task: is the first of two numbers above 0?"""
+"""Modules, losses and Datasets as people write them, for one task: is the first number above 0?"""
 
 from collections import namedtuple
 from dataclasses import dataclass

@@ -54,3 +54,11 @@ def await_data(address, expressions, get=fetch):
 def dashboard_queries():
     panels = json.loads((DOCKER / "grafana/dashboards/byzwire.json").read_text())["panels"]
     return [target["expr"] for panel in panels for target in panel["targets"]]
+
+
+ROUND_QUERIES = ["byzwire_worker_reported", "byzwire_worker_reported_steps", "byzwire_worker_transfer_ratio"]
+
+
+def steady_queries():
+    """Without those that have data only while a site is in a long round."""
+    return [expression for expression in dashboard_queries() if expression not in ROUND_QUERIES]

@@ -1,4 +1,4 @@
-"""Tiny models in the form of the hub's, with data that they can learn, and their scores in plain transformers."""
+"""Tiny models like the hub's, data that they can learn, and their scores in plain transformers."""
 
 import csv
 import json

@@ -104,6 +104,7 @@ def test_the_test_set_has_no_say_in_the_best_step(processes, blobs, tmp_path):
     assert summary_in(tmp_path / "out" / trained["folder"])["bytes"]["socket"]["up"] > 0
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_and_dask_gives_the_same_table(processes, blobs, tmp_path):
     grid = {"seed": [1, 2, 3, 4], "method.step": [0.2, 0.5], "attackers.attack": ["alie", "bit-flip", "nan"]}
     file, out = (
@@ -149,6 +150,7 @@ class Page(HTMLParser):
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_a_report_of_a_sweep(processes, tmp_path):
     hostile = write_blobs(tmp_path / "=<script>$\\frac$ \u732b")
     grid = {"seed": [1, 2, 3], "method.step": [0.01, 0.5], "defense.chain": ["mean", "median"]}
