@@ -2,8 +2,8 @@
 
     DATA=FOLDER python benchmarks/pretrained.py banking77|shakespeare|pictures [--dense] [KEY=VALUE]...
 
-FOLDER holds banking77/, shakespeare.txt and mnist/, whose IDX files become the folder of pictures. `--dense` runs
-the honest workers alone, with dense links and the mean.
+FOLDER holds banking77/, shakespeare.txt and mnist/, whose IDX files become the folder of pictures.
+`--dense` runs the honest workers alone, with dense links and the mean.
 """
 
 import csv

@@ -30,14 +30,13 @@ log = logging.getLogger(__name__)
 
 
 def _state(coordinator: Coordinator) -> str:
-    loss, flow = coordinator.scores["loss"], coordinator.meters.message
-    sent = f"{size_text(flow.up)} up, {size_text(flow.down)} down"
-    if doing := round_text(coordinator.rounds.members, coordinator.plan.method.steps_per_round):
-        sent += f"; {doing}"
-    reported = [member.figures["loss"] for member in coordinator.rounds.members if "loss" in member.figures]
-    if loss is None and reported:
-        return f"median reported loss {statistics.median(reported):.4g}, {sent}"
-    return sent if loss is None else f"loss {loss:.4g}, {sent}"
+    loss, flow, members = coordinator.scores["loss"], coordinator.meters.message, coordinator.rounds.members
+    facts = [] if loss is None else [f"loss {loss:.4g}"]
+    if reported := [member.figures["loss"] for member in members if "loss" in member.figures]:
+        facts.append(f"median reported loss {statistics.median(reported):.4g}")
+    facts.append(f"{size_text(flow.up)} up, {size_text(flow.down)} down")
+    doing = round_text(members, coordinator.plan.method.steps_per_round)
+    return "; ".join(filter(None, [", ".join(facts), doing]))
 
 
 @contextmanager

@@ -142,3 +142,18 @@ def test_local_steps_in_place_equal_those_of_the_built_in_model(optimizer, tmp_p
     )
     np.testing.assert_allclose(ours.model["weight"], built_in.model["weight"], atol=1e-9)
     assert 0 < ours.history[-1]["reported_loss_2"] == ours.summary["reported"][2]["loss"] < np.log(2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "builders"), [({"device": "cpu:0"}, 4), ({"threads": 2}, 1)])
+def test_no_worker_is_forked_from_a_process_that_began_a_device_or_threads(model, builders, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import os, torch\n"
+        "def build():\n"
+        f"    open(f'{tmp_path}/built-{{os.getpid()}}', 'w').close()\n"
+        "    return torch.nn.Sequential(torch.nn.Linear(2, 40_000), torch.nn.Linear(40_000, 2))\n"
+    )
+    table = experiment(tmp_path, "two") | {"rounds": 2, "method": {"name": "sgd", "step": 1e-5}}
+    table["model"] |= model | {"factory": f"{tmp_path}/net.py:build"}
+    assert byzwire.run(table).summary["missed_replies"] == 0
+    assert len(list(tmp_path.glob("built-*"))) == builders

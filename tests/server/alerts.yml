@@ -16,6 +16,15 @@ tests:
     promql_expr_test:
       - { expr: "count_over_time(ALERTS{alertstate='firing'}[10m])", eval_time: 10m, exp_samples: [] }
 
+  - name: a long round whose steps go on
+    interval: 10s
+    input_series:
+      - { series: byzwire_rounds_total, values: 3x60 }
+      - { series: byzwire_planned_rounds, values: 15x60 }
+      - { series: 'byzwire_worker_reported_steps{worker="1"}', values: 0+1x60 }
+    alert_rule_test:
+      - { alertname: ByzwireRunStalled, eval_time: 9m }
+
   - name: each kind of trouble
     interval: 10s
     input_series:
