@@ -13,7 +13,7 @@ from torch.optim.sgd import sgd
 
 from byzwire.common.methods.algorithms import WorkerAlgorithm
 from byzwire.common.methods.local_steps import AdamW, InnerOptimiser, InnerSgd
-from byzwire.common.models.pytorch.task import TorchLoss
+from byzwire.common.models.pytorch.task import Group, TorchLoss
 from byzwire.common.numerics import Floats
 
 _STEPS_PER_FLUSH = 100
@@ -42,9 +42,8 @@ def take_steps(
             if optimiser.clip and (length := float(gradient.dot(gradient).sqrt())) > optimiser.clip:
                 gradient *= optimiser.clip / length
             if isinstance(optimiser, AdamW):
-                for part, gain in loss.task.gains():
-                    vectors = [vector[part] for vector in (model.flat, gradient, *moments)]
-                    _adamw(optimiser, vectors, state.steps, lr, gain)
+                for group in loss.task.groups():
+                    _adamw(optimiser, [model.flat, gradient, *moments], state.steps, lr, group)
             elif isinstance(optimiser, InnerSgd):
                 _sgd(optimiser, model.flat, gradient, moments, lr)
             gradient.zero_()
@@ -60,9 +59,10 @@ def take_steps(
     return model.flat.to("cpu", copy=True).numpy()
 
 
-def _adamw(settings: AdamW, vectors: list[Tensor], steps: int, lr: float, gain: float) -> None:
-    x, gradient, mean, square = vectors
+def _adamw(settings: AdamW, vectors: list[Tensor], steps: int, lr: float, group: Group) -> None:
+    x, gradient, mean, square = (vector[group.part] for vector in vectors)
     if x.numel():
+        damping = group.damping and group.damping * float(gradient.square().mean().sqrt())
         count = torch.tensor(float(steps), device=x.device)
         adamw(
             *([x], [gradient], [mean], [square], [], [count]),
@@ -70,9 +70,9 @@ def _adamw(settings: AdamW, vectors: list[Tensor], steps: int, lr: float, gain: 
             amsgrad=False,
             beta1=settings.beta1,
             beta2=settings.beta2,
-            lr=lr * gain,
-            weight_decay=settings.weight_decay / gain,
-            eps=settings.eps,
+            lr=lr * group.gain,
+            weight_decay=settings.weight_decay / group.gain,
+            eps=settings.eps + damping,
             maximize=False,
         )
 

@@ -22,7 +22,7 @@ from byzwire.common.models.huggingface.inputs import Inputs
 from byzwire.common.models.huggingface.pretrained import Pretrained
 from byzwire.common.models.pytorch.device import Device
 from byzwire.common.models.pytorch.module import TorchModule
-from byzwire.common.models.pytorch.task import Forward, TorchTask
+from byzwire.common.models.pytorch.task import Forward, Group, TorchTask
 from byzwire.common.models.saved import SavedModel
 from byzwire.common.numerics import Array, DType, Floats, Indices, subset
 from byzwire.common.storage.results import PRETRAINED
@@ -35,6 +35,7 @@ _CONVOLUTION_RATE = 1e-4
 _VISION_SHARE = 0.25
 _LORA_GAIN = 10
 _HEAD_MOVE = 1.0  # The most by which one step may move a new head's scores.
+_HEAD_DAMPING = 3.0
 _SCORED_BATCHES = 10
 _TOKENS_WORTH_A_PASS = 96
 _NO_TARGET = -100
@@ -98,12 +99,15 @@ class PretrainedTask(TorchTask):
         own = list(head.parameters()) if head else []
         return slice(own[0].storage_offset(), own[-1].storage_offset() + own[-1].numel()) if own else None
 
-    def gains(self) -> list[tuple[slice, float]]:
-        """A new head has far to go. AdamW moves its scores by up to its rate times its input's L1 norm."""
+    def groups(self) -> list[Group]:
+        """A new head has far to go. AdamW moves its scores by up to its rate times its input's L1 norm.
+
+        Undamped, it would push down the classes that a site lacks as fast as it learns those that it has.
+        """
         if not (head := self._head_range):
-            return super().gains()
-        gain = max(1.0, _HEAD_MOVE / (self._rate * (1 + float(self._head_input))))
-        return [(slice(head.start), 1.0), (head, gain), (slice(head.stop, None), 1.0)]
+            return super().groups()
+        gain = max(1.0, _HEAD_MOVE / (self._rate * (1 + float(self._head_input)))) * (1 + _HEAD_DAMPING)
+        return [Group(slice(head.start)), Group(head, gain, _HEAD_DAMPING), Group(slice(head.stop, None))]
 
     def parts(self, examples: Examples, rows: Indices, most: int) -> Iterable[Indices]:
         if (lengths := self._inputs.lengths(examples.features[rows])) is None:

@@ -38,6 +38,14 @@ class Forward(NamedTuple):
     scores: Tensor | None = None  # For each row and class, if the targets are classes.
 
 
+class Group(NamedTuple):
+    """A range of x, and how AdamW treats it."""
+
+    part: slice
+    gain: float = 1.0  # Multiplies the rate.
+    damping: float = 0.0  # Adds so many times the range's root mean square gradient to `eps`.
+
+
 class Pass(NamedTuple):
     loss: float
     targets: Indices | None
@@ -72,9 +80,9 @@ class TorchTask(SupervisedTask):
         count = min(-(-rows.size // most), max(1, rows.size // self.least_batch))
         return (rows[first::count] for first in range(count))
 
-    def gains(self) -> list[tuple[slice, float]]:
-        """The ranges of x, each with what multiplies AdamW's rate there, after a backward pass."""
-        return [(slice(None), 1.0)]
+    def groups(self) -> list[Group]:
+        """They cover x, and hold for the latest backward pass."""
+        return [Group(slice(None))]
 
     @contextmanager
     def sizing(self, rows: int) -> Iterator[None]:
