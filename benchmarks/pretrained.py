@@ -96,9 +96,7 @@ def main(job, *options):
         print(f"in plain transformers: {globals()[f'plain_{job}'](folder, out / 'model'):.4f}")
         sent = sum(summary["bytes"]["socket"].values()) / len(summary["share_of_rounds"])
         weights = sum(file.stat().st_size for file in out.glob("model/*.safetensors"))
-        print(
-            f"{summary['dim']:,} trained; {sent / 1e6:.2f} MB on a site's socket; weights {weights / 1e6:.2f} MB"
-        )
+        print(f"{summary['dim']:,} trained; {sent / 1e6:.2f} MB a site; weights {weights / 1e6:.2f} MB")
 
 
 if __name__ == "__main__":

@@ -63,7 +63,10 @@ class Predictor:
                 f"{self.folder}: a model of texts or images cannot be audited; byzwire.load opens it"
             )
         if not saved.layout:
-            raise InputError(f"{self.folder}: this model did not train on a data file, so it cannot read one")
+            raise InputError(
+                f"{self.folder}: this model did not train on a data file, so byzwire cannot feed it; "
+                f"load {MODEL} into your own module"
+            )
         self.layout, self.scaling = saved.layout, saved.scaling
         user_code.forget()
         return model.classifier(saved, self._dtype, batch)
@@ -109,8 +112,9 @@ class PretrainedPredictor(Predictor):
         from byzwire.common.models.huggingface.applied import Applied
 
         self._applied = Applied(
-            model.updated(threads=cores.available()), self.folder / PRETRAINED, len(self.classes), batch
+            model.updated(threads=cores.available()), self.folder / PRETRAINED, self.classes, batch
         )
+        self.classes = [int(c) if isinstance(c, float) and c.is_integer() else c for c in self.classes]
         return self._applied.scores
 
     def read(self, data: Data) -> Source:

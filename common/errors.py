@@ -21,5 +21,8 @@ class ProtocolError(Exception):
         self.kind = kind
 
 
-class UnscaledRowsError(InputError):
-    """The model needs the rows as the file has them, which only shows once it is built."""
+class ReloadError(Exception):
+    """The data must be loaded again with these settings, as only the model could show."""
+
+    def __init__(self, **changes: object) -> None:
+        self.changes = changes

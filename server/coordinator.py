@@ -26,9 +26,9 @@ from byzwire.server.monitoring.keeper import Keeper, Save
 from byzwire.server.monitoring.meters import Meters
 from byzwire.server.monitoring.stopping import Patience
 from byzwire.server.monitoring.suspicion import Suspicion
-from byzwire.server.monitoring.verdict import Losses, StallWatch
+from byzwire.server.monitoring.verdict import Losses, StallWatch, why_no_quorum
 from byzwire.server.roster import Member
-from byzwire.server.rounds import CUT_SHORT, Rounds
+from byzwire.server.rounds import Rounds
 
 _LOSS_GROWTH = 1e6  # A loss so many times the first is divergence, though the model is still finite.
 _SECONDS_OF_A_FREE_SAVE = 0.1
@@ -90,7 +90,7 @@ class Coordinator:
         self.scores: dict[str, float | None] = {}
         self.suspicion: Suspicion | None = None  # Set by whoever wants it kept up to date.
         rule, kept_in = plan.settings.early_stopping, folder.path if folder.resumable else None
-        self._keeper = Keeper(kept_in, model.save, rule, resumed=bool(folder.checkpoint))
+        self._keeper = Keeper(kept_in, model.save, rule, folder.history)
         self.evaluator = Evaluator(model.score, self._keeper)
         self._history = History(folder.path, tensorboard=plan.settings.tensorboard)
         self._patience = Patience(rule, plan.settings.eval_every, folder.history)
@@ -104,6 +104,8 @@ class Coordinator:
         self._largest = 0.01 * math.sqrt(np.finfo(model.x.dtype).max)  # Beyond this, gradients soon overflow.
         if checkpoint := folder.checkpoint:
             facts = load_current(checkpoint, self.rounds.states())
+            if folder.has_new_step:
+                self._patience.renew()
             if folder.has_new_step and not plan.method.LOCAL_STEPS:  # A worker may take the step itself.
                 facts["rounds"]["in_step"] = []
             self.rounds.restore(checkpoint.round, checkpoint.stamp, facts["rounds"])
@@ -133,7 +135,7 @@ class Coordinator:
             if not self.status and self.is_out_of_data():
                 self._review(evaluate=True, out_of_data=True)
             elif not self.status and not driver.interrupted:
-                self.end("failed", self._why_no_quorum())
+                self.end("failed", why_no_quorum(rounds))
             return
         meters.end_waiting(rounds.awaited)
         rounds.close(await driver.aggregate())
@@ -286,21 +288,6 @@ class Coordinator:
 
     def _left_out(self) -> list[Member]:
         return [member for member in self.rounds.members if member.aggregated < self.rounds.round]
-
-    def _why_no_quorum(self) -> str:
-        rounds = self.rounds
-        missing = [rounds.members[worker] for worker in rounds.missing()]
-        if stuck := next((member for member in missing if member.session.stuck), None):
-            mend = f"For worker {stuck.worker}, {CUT_SHORT}"
-        elif any(member.illegal for member in missing):
-            mend = "The log says why messages were rejected. Mend that"
-        elif any(member.asked and member.connection for member in missing):
-            mend = "Raise round_timeout if they are only slow"
-        else:
-            mend = "Start them"
-        problem = f"round {rounds.round} has too few workers to go on safely"
-        ids = ", ".join(map(str, rounds.missing()))
-        return f"{problem}; missing: {ids}. {mend}, then continue with --resume"
 
     def _target_is_reached(self) -> bool:
         # Only at the regular evaluations, so that a pause does not move the round at which a run ends.

@@ -137,8 +137,14 @@ class Member:
 
     def record(self) -> dict[str, Any]:
         counts = [self.accepted, self.aggregated, self.evaluations]
-        return {"resync": asdict(self.resync), "illegal": self.illegal, "counts": counts}
+        return {
+            "resync": asdict(self.resync),
+            "illegal": self.illegal,
+            "counts": counts,
+            "figures": self.figures,
+        }
 
     def restore(self, record: dict[str, Any]) -> None:
         self.resync, self.illegal = Backoff(**record["resync"]), record["illegal"]
         self.accepted, self.aggregated, self.evaluations = record["counts"]
+        self.report(record.get("figures", {}))

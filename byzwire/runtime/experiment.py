@@ -13,7 +13,7 @@ from byzwire.common.data.dataset import Dataset
 from byzwire.common.data.loading import load_private, load_shared
 from byzwire.common.data.section import DataSection
 from byzwire.common.data.source import Source
-from byzwire.common.errors import InputError, UnscaledRowsError
+from byzwire.common.errors import InputError, ReloadError
 from byzwire.common.memory import THREADS_BYTES, require_memory, share_one_heap_if_limited
 from byzwire.common.methods.base import Method
 from byzwire.common.models.base import Model, Task
@@ -47,14 +47,7 @@ class Experiment:
         if isinstance(settings.model, OnDevice):
             threads = max(1, cores.available() // settings.workers) if local else cores.available()
             settings = settings.updated(model=settings.model.filled(threads=threads))
-        try:
-            section, model = self._bind(settings, shard, local, task)
-        except UnscaledRowsError:
-            assert settings.data
-            if settings.data.standardize != "auto" or settings.data.declares_scaling:
-                raise
-            unscaled = settings.updated(data=settings.data.updated(standardize=False))
-            section, model = self._bind(unscaled, shard, local, task)
+        section, model = self._bind(settings, shard, local, task)
         self.task.batch = getattr(settings.method, "batch", None)
         self.task.tracks_gradient |= settings.target_grad_norm_sq is not None
         if self.task.dim > MAX_DIM:
@@ -81,7 +74,15 @@ class Experiment:
         dtype, streams = np.dtype(settings.precision), Streams.from_seed(settings.seed)
         section, self.data = _load(settings, shard, local, streams)
         model = settings.model.resolve(self.data)
-        self.task = task or model.bind(self.data, dtype, settings.honest, streams.key(Purpose.MODEL))
+        try:
+            self.task: Task = task or model.bind(
+                self.data, dtype, settings.honest, streams.key(Purpose.MODEL)
+            )
+        except ReloadError as error:
+            assert settings.data
+            return self._bind(
+                settings.updated(data=settings.data.updated(**error.changes)), shard, local, task
+            )
         return section, model
 
     @property

@@ -137,6 +137,8 @@ def _label(trials: list[Trial]) -> None:
         attacks.append((brief([group.get("attack") for group in active]), counts))
         if trial.select:
             method.pop("step", None)
+            if optimiser := _block(method, "optimizer"):
+                method["optimizer"] = {key: value for key, value in optimiser.items() if key != "lr"}
         methods.append((brief(method.pop("name", "byz-ef21-bc")), method))
     for trial, *titles in zip(trials, *map(_titles, (settings, defenses, attacks, methods)), strict=True):
         trial.facets = Facets(*titles)
@@ -154,11 +156,16 @@ def _cost(trial: Trial) -> tuple[float, ...]:
     return 1.0, level if metric == "loss" else math.log(max(level, 1e-300)), 0.0
 
 
+def _steps_of(trial: Trial) -> tuple[Any, Any]:
+    method = _block(trial.table, "method")
+    return method.get("step", "auto"), _block(method, "optimizer").get("lr")
+
+
 def _choose_steps(trials: list[Trial]) -> None:
     """Among cells that differ only in the step and the seed, the step with the least mean cost."""
     ran = (trial for trial in trials if trial.select and trial.history)
     for group in grouped(ran, lambda trial: trial.facets).values():
-        steps = grouped(group, lambda trial: _block(trial.table, "method").get("step", "auto"))
+        steps = grouped(group, _steps_of)
         best = min(steps.values(), key=lambda seeds: [*map(fmean, zip(*map(_cost, seeds), strict=True))])
         for trial in group:
             trial.chosen = any(trial is other for other in best)

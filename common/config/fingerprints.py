@@ -17,7 +17,7 @@ _FREE_ON_RESUME = {
     *("model.device", "model.threads", "model.autocast"),
     *("tensorboard", "early_stopping.figure", "early_stopping.goal", "early_stopping.patience"),
 }
-STEPS = {"method.step", "method.optimizer.lr"}  # A resume may change them too, but the workers must agree.
+STEPS = {"method.step", "method.optimizer.lr", "method.schedule.rounds"}  # A resume may change them too.
 _SERVER_ONLY = (
     *("target_grad_norm_sq", "model.init", "attackers."),
     *("defense.tolerate", "defense.chain.", "method.schedule.rounds"),

@@ -42,6 +42,7 @@ class Dataset:
     shards: list[Examples]  # One per honest worker; empty if the data is private.
     digest: str | None  # Tells one shared training set from another; None if the data is private.
     regression: bool
+    inferred: frozenset[str] = frozenset()  # Of `standardize` and `classes`, those that the user left open.
 
     @property
     def width(self) -> int:

@@ -13,9 +13,7 @@ from byzwire.common.data.source import Source
 from byzwire.common.errors import InputError
 from byzwire.common.numerics import Array, Indices
 
-_PLAIN_NUMBER = re.compile(
-    r"[-+]?(0|[1-9]\d{0,14})(\.0*)?", re.ASCII
-)  # A code such as 007 or 1.10 is a name.
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d*)?", re.ASCII)  # A code such as 007 is a name.
 
 
 def text_of(label: Label) -> str:
@@ -34,6 +32,9 @@ def labels_from(cells: Sequence[str], declared: Sequence[Label] | None) -> Array
     declared, distinct = declared or (), set(cells)
     missing = {cell for cell in distinct if cell.lower() in MISSING and cell not in declared}
     are_numbers = all(_PLAIN_NUMBER.fullmatch(cell) for cell in distinct - missing)
+    if are_numbers:  # But 1.1 beside 1.10 are codes.
+        fractions = [float(cell) for cell in distinct - missing if float(cell) % 1]
+        are_numbers = len(fractions) == len(set(fractions))
     if are_numbers and not any(isinstance(label, str) for label in declared):
         return np.array([np.nan if cell in missing else float(cell) for cell in cells])
     return np.array(["" if cell in missing else cell for cell in cells], np.dtypes.StringDType())

@@ -27,6 +27,11 @@ def load_shared(
     """Load data that every process may read. Also returns the section with what the data settled."""
     assert section.train is not None
     train = read(section.train, section, "train")
+    left_open = {
+        "standardize": section.standardize == "auto" and not section.declares_scaling,
+        "classes": not section.classes,
+    }
+    inferred = frozenset(key for key, is_open in left_open.items() if is_open)
     has_classes = train.has_classes and not section.regression
     classes = section.labels or labels.classes_of(train) if has_classes else []
     section = section.updated(columns=train.columns, classes=classes or None)
@@ -66,7 +71,7 @@ def load_shared(
     parts = section.split(examples.labels[rows], honest, streams.key(Purpose.SPLIT))
     shards = [examples.take(part) for part in parts] if section.split.DISJOINT else [examples] * honest
     sets = held(test, held_out), held(validation, kept), examples
-    return section, Dataset(layout, classes, scaling, *sets, shards, digest, section.regression)
+    return section, Dataset(layout, classes, scaling, *sets, shards, digest, section.regression, inferred)
 
 
 def load_private(
@@ -104,9 +109,12 @@ def _refuse_scaling(section: DataSection) -> None:
         raise InputError("data.standardize: a Dataset, texts and images are used as they are; remove it")
 
 
-def _keep_for_validation(rows: Indices, count: int | str | None, streams: Streams) -> tuple[Indices, Indices]:
-    if not isinstance(count, int):
+def _keep_for_validation(
+    rows: Indices, count: float | str | None, streams: Streams
+) -> tuple[Indices, Indices]:
+    if not isinstance(count, int | float):
         return rows, rows[:0]
+    count = count if isinstance(count, int) else max(1, round(count * rows.size))
     if count >= rows.size:
         raise InputError(
             f"data.validation: {count:,} of the {rows.size:,} training rows leave none to train on"

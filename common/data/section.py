@@ -26,8 +26,8 @@ class DataSection(Section):
     )
     test: FilePath | None = setting(None, "The same, to test on.")
     holdout: float = setting(0.0, "Or else the share of the training rows to test on.", ge=0, lt=1)
-    validation: Annotated[int, Field(ge=1)] | FilePath | None = setting(
-        None, "The same as `test`, or a number of training rows, by which the server picks the best model."
+    validation: Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, lt=1)] | FilePath | None = setting(
+        None, "The same as `test`, or a number or a share of the training rows. It picks the best model."
     )
     standardize: Annotated[bool | Literal["auto"], AnyCase] = setting("auto", "Scale the features.")
     split: Annotated[Split, SPLITS.validator] = setting(Iid(), "How the honest workers share the rows.")
@@ -78,7 +78,7 @@ class DataSection(Section):
             raise BadKeyError(
                 "validation", "it must be neither the test set nor the training set; give a number"
             )
-        if isinstance(self.validation, int) and not self.train:
+        if isinstance(self.validation, int | float) and not self.train:
             raise BadKeyError("validation", "the server cannot take private rows; give it a file of its own")
         if self.regression and self.classes:
             raise BadKeyError("classes", "regression has no classes; remove one of the two")

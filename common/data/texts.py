@@ -154,16 +154,28 @@ def _find_header(content: str, section: DataSection) -> tuple[str, int]:
 
 
 def _records(path: str, content: str, separator: str) -> list[Row]:
-    """A file with tabs may quote nothing, and so hold any quotes."""
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)[: 2 if separator == "\t" else 1]:
-        options: Any = {"delimiter": separator, "quoting": quoting, "skipinitialspace": True}
-        reader, records = csv.reader(io.StringIO(content), strict=True, **options), list[Row]()
-        try:
-            records.extend((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
-            return records
-        except csv.Error:
-            line = records[-1][0] + 1 if records else 1
-    raise InputError(f'{path}, line {line}: a quote is not closed; within a text, write each " as ""')
+    """A file with tabs may quote nothing. It is taken so if that alone makes a whole row of each line."""
+    quoted, bad_line = _split(content, separator, csv.QUOTE_MINIMAL)
+    if separator == "\t" and '"' in content:
+        plain = _split(content, separator, csv.QUOTE_NONE)[0]
+        if bad_line or (len(plain) > len(quoted) and len({len(cells) for _, cells in plain}) == 1):
+            return plain
+    if bad_line:
+        raise InputError(f'{path}, line {bad_line}: a quote is not closed; within a text, write each " as ""')
+    return quoted
+
+
+def _split(content: str, separator: str, quoting: Any) -> tuple[list[Row], int | None]:
+    """The rows, as far as the line on which the quotes go wrong, if there is one."""
+    reader = csv.reader(
+        io.StringIO(content), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    records: list[Row] = []
+    try:
+        records.extend((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+    except csv.Error:
+        return records, records[-1][0] + 1 if records else 1
+    return records, None
 
 
 def _columns(

@@ -11,6 +11,7 @@ from byzwire.common.errors import InputError
 from byzwire.common.numerics import Array
 
 TARGET_NAMES = ("labels", "label", "target", "targets", "y")
+_CHECKED = 32
 
 
 def target_key(item: Any) -> Any:
@@ -49,7 +50,11 @@ def _classes(dataset: Any, collates: bool) -> Array | None:
     if not _is_one_number(first[key]):
         return None
     if len(listed) == len(dataset) and _is_one_number(listed[0]):
-        return np.asarray(listed, float).ravel()
+        labels = np.asarray(listed, float).ravel()
+        sample = np.unique(labels, return_index=True)[1][:_CHECKED].tolist()  # An item may relabel them.
+        sample += range(0, len(labels), len(labels) // _CHECKED + 1)
+        if all(np.asarray(dataset[row][key]).item() == labels[row] for row in sample):
+            return labels
     labels = np.empty(len(dataset))
     for row in range(len(dataset)):
         if not _is_one_number(target := dataset[row][key]):

@@ -42,7 +42,7 @@ def take_steps(
             if optimiser.clip and (length := float(gradient.dot(gradient).sqrt())) > optimiser.clip:
                 gradient *= optimiser.clip / length
             if isinstance(optimiser, AdamW):
-                for group in loss.task.groups():
+                for group in loss.task.groups(optimiser.lr):
                     _adamw(optimiser, [model.flat, gradient, *moments], state.steps, lr, group)
             elif isinstance(optimiser, InnerSgd):
                 _sgd(optimiser, model.flat, gradient, moments, lr)

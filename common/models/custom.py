@@ -104,7 +104,7 @@ class TorchModel(OnDevice, _UserModel):
 
     def classifier(self, saved: SavedModel, dtype: DType, batch: int) -> Classifier:
         module = self._module(dtype, 0)
-        from byzwire.common.models.pytorch.own_module import fitted_to_rows
+        from byzwire.common.models.pytorch.fitted import fitted_to_rows
 
         module.load(saved)
         fitted = fitted_to_rows(module, self, saved.row_shape, len(saved.facts["classes"]))

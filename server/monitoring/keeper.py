@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from byzwire.common.storage.files import replacing_files
 from byzwire.common.storage.results import BEST, EXPERIMENT
 
 Save = Callable[[Floats, Path], None]  # Writes a model's files into that folder.
+Figures = Mapping[str, float | None]
 
 _FACTS = "best.json"
 _LEAST_SECONDS_BETWEEN = 1.0
@@ -25,17 +26,22 @@ _RUN_TIME_PER_SAVE = 20  # As a multiple of what the save took.
 class Keeper:
     """`offer` runs beside the rounds, right after an evaluation. It keeps nothing for a folder of None."""
 
-    def __init__(self, folder: Path | None, save: Save, rule: EarlyStopping, *, resumed: bool) -> None:
+    def __init__(
+        self, folder: Path | None, save: Save, rule: EarlyStopping, history: Sequence[Figures]
+    ) -> None:
         self.error: RunError | None = None
         self.best: dict[str, Any] | None = None  # Its round, and the figure's name and value.
         self._folder, self._save, self._rule = folder, save, rule
         self._next_at = time.monotonic() + _LEAST_SECONDS_BETWEEN
-        if folder and resumed:
+        if folder and history:
             with suppress(OSError, ValueError):
                 best = json.loads((folder / BEST / _FACTS).read_text("utf-8"))
-                self.best = best if best["figure"] == rule.figure else None
+                if best["figure"] != rule.figure:  # The model there competes by the new figure.
+                    row = next((row for row in history if row["round"] == best["round"]), {})
+                    best |= {"figure": rule.figure, "value": row.get(rule.figure)}
+                self.best = best if best["value"] is not None else None
 
-    def offer(self, x: Floats, round: int, figures: Mapping[str, float | None], *, last: bool) -> None:
+    def offer(self, x: Floats, round: int, figures: Figures, *, last: bool) -> None:
         """The `last` model is written with the summary."""
         try:
             cost = self._rule.cost(figures)

@@ -24,6 +24,10 @@ class Patience:
         if (cost := self._rule.cost(figures)) < self._least:
             self._least, self._best_round, self._since = cost, round, 0
 
+    def renew(self) -> None:
+        """The evaluation at which a run resumes is no miss."""
+        self._since = -1
+
     def reason_to_stop(self) -> str | None:
         if self._rule.patience is None or self._since < self._rule.patience:
             return None

@@ -9,6 +9,7 @@ import numpy as np
 from byzwire.common.compression.base import Sparsifier
 from byzwire.common.methods.algorithms import ServerAlgorithm
 from byzwire.common.methods.base import Method
+from byzwire.server.rounds import CUT_SHORT, Rounds
 
 _HARM_SHARE, _LEAST_HARM = 0.01, 0.005  # A rise by more than both is harm, and not noise.
 _ROUNDS_TO_STALL = 10
@@ -57,6 +58,7 @@ class Losses:
 def _causes(left_out: Sequence[int]) -> str:
     causes = [
         "method.step may be too long, or the compression too coarse for features of very different sizes",
+        "with local steps, their learning rate may be too high",
         "attackers may be too strong for the defence",
         "or a class that few workers hold may look like an attack, which a lower defense.tolerate mends",
     ]
@@ -85,3 +87,18 @@ class StallWatch:
                 "almost only zeros; use byz-ef21-sgdm, whose rows are dense, or a compressor such as qsgd"
             )
             log.warning("%s", self.remark)
+
+
+def why_no_quorum(rounds: Rounds) -> str:
+    missing = [rounds.members[worker] for worker in rounds.missing()]
+    if stuck := next((member for member in missing if member.session.stuck), None):
+        mend = f"For worker {stuck.worker}, {CUT_SHORT}"
+    elif any(member.illegal for member in missing):
+        mend = "The log says why messages were rejected. Mend that"
+    elif any(member.asked and member.connection for member in missing):
+        mend = "Raise round_timeout if they are only slow"
+    else:
+        mend = "Start them"
+    problem = f"round {rounds.round} has too few workers to go on safely"
+    ids = ", ".join(map(str, rounds.missing()))
+    return f"{problem}; missing: {ids}. {mend}, then continue with --resume"

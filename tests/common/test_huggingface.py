@@ -104,8 +104,24 @@ def test_an_adapter_of_a_classifier_holds_its_head(classifier, files, name, tmp_
         folder, id2label=dict(enumerate(labels)), pad_token_id=tokenizer.pad_token_id, dtype=torch.float32
     )
     plain = model(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits.log_softmax(1).detach()
-    np.testing.assert_allclose(byzwire.load(tmp_path).scores(TEXTS), plain, atol=1e-4)
+    predictor = byzwire.load(tmp_path)
+    np.testing.assert_allclose(predictor.scores(TEXTS), plain, atol=1e-4)
+    np.testing.assert_allclose([predictor.scores([text])[0] for text in TEXTS], plain, atol=1e-4)
     assert np.mean(np.equal(np.array(labels)[plain.argmax(1)], TOPICS)) == summary["test_accuracy"] > 0.8
+
+
+def test_a_head_that_knows_the_labels_keeps_their_order_even_under_an_adapter(classifier, files, tmp_path):
+    labels = dict(enumerate(["TOOL", "=sky", "fruit"]))
+    base = shutil.copytree(files / "bert", tmp_path / "base")
+    transformers.AutoModelForSequenceClassification.from_pretrained(
+        files / "bert", id2label=labels
+    ).save_pretrained(base)
+    table = classifier | {"rounds": 6, "model": classifier["model"] | {"name": base, "lora": 2}}
+    assert byzwire.run(table, tmp_path / "run", simulate=True).summary["test_accuracy"] > 0.8
+    plain = plain_labels("text-classification", tmp_path / "run/model", TEXTS)
+    assert [label.lower() for label in byzwire.load(tmp_path / "run").predict(TEXTS)] == [
+        *map(str.lower, plain)
+    ]
 
 
 def test_images_are_learnt_by_their_folders_names_and_the_statistics_stay(files, tmp_path):

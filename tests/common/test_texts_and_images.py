@@ -9,6 +9,7 @@ from PIL import Image
 
 from byzwire import InputError
 from byzwire.common.data import images, texts
+from byzwire.common.data.labels import classes_of
 from byzwire.common.data.section import DataSection
 
 ROWS = [
@@ -66,9 +67,19 @@ def test_a_file_with_tabs_may_quote_nothing_and_hold_pairs_and_numbers(tmp_path)
     assert source.labels.tolist() == [1, 0]
 
 
+def test_two_stray_quotes_do_not_join_the_rows_of_a_file_with_tabs(tmp_path):
+    assert len(read(tmp_path, "a.tsv", 'text\tlabel\n"open\t0\nplain\t1\nnails of 5"\t0\n').rows) == 3
+    assert len(read(tmp_path, "a.tsv", 'text\tlabel\n"two\nlines"\t0\nplain\t1\n').rows) == 2
+
+
+def test_scores_are_no_classes(tmp_path):
+    with pytest.raises(InputError, match="regression data"):
+        classes_of(read(tmp_path, "a.csv", "text,label\na,0.125\nb,2.5\nc,4\n"))
+
+
 def test_codes_stay_names_and_a_long_text_is_whole(tmp_path):
-    source = read(tmp_path, "a.csv", f"text,label\n{'word ' * 99_999}end,1.10\nb,1.1\nc,007\n")
-    assert source.labels.tolist() == ["1.10", "1.1", "007"] and source.rows[0, 0].endswith("end")
+    source = read(tmp_path, "a.csv", f"text,label\n{'word ' * 99_999}end,1.10\nb,1.1\nc,7\n")
+    assert source.labels.tolist() == ["1.10", "1.1", "7"] and source.rows[0, 0].endswith("end")
 
 
 @pytest.mark.parametrize(

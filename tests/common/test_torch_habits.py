@@ -53,6 +53,23 @@ def test_a_target_for_each_token_needs_no_setting_and_is_shifted_once(train, tmp
     assert table_of_scores.argmax(1).tolist() == [*range(1, 12), 0]
 
 
+@pytest.mark.parametrize(
+    ("factory", "train", "loss"),
+    [
+        ("four", "with_a_gap", "cross_entropy"),
+        ("two", "Relabelled", "cross_entropy"),
+        ("two", "partly_ignored", "cross_entropy"),
+        ("one", "ratings", "mse"),
+    ],
+)
+def test_the_reported_loss_is_that_of_the_datasets_own_labels(factory, train, loss, tmp_path):
+    result = byzwire.run(experiment(tmp_path, factory, train, loss=loss), simulate=True)
+    inputs, targets = torch.utils.data.default_collate(list(getattr(habits, train)()))
+    outputs = inputs @ torch.tensor(result.model["weight"]).T + torch.tensor(result.model["bias"])
+    plain = getattr(habits, loss)()(outputs.squeeze(1), targets).item()
+    assert result.summary["loss"] == pytest.approx(plain, rel=0.05) and plain < result.history[0]["loss"] / 3
+
+
 def test_a_label_flip_reaches_a_users_collate(tmp_path):
     table = experiment(tmp_path, "Masked", "ragged", collate="pad") | {"defense": {"chain": "mean"}}
     attacked = byzwire.run(table | {"attackers": {"count": 2, "attack": "label-flip"}}, simulate=True)

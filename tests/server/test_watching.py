@@ -61,6 +61,14 @@ def test_a_run_stops_early_at_the_same_round_however_it_is_run_and_keeps_its_bes
     resumed = byzwire.run(table, tmp_path / "b", simulate=True, resume=True)
     assert same_model(resumed.model, result.model) and resumed.summary["best"] == result.summary["best"]
 
+    slower = table | {
+        "method": table["method"] | {"step": 1e-9},
+        "early_stopping": {"patience": 40, "figure": "validation_accuracy"},
+    }
+    summary = byzwire.run(slower, tmp_path / "b", simulate=True, resume=True).summary
+    assert summary["rounds"] == result.summary["rounds"] + 120
+    assert summary["best"]["value"] >= best["validation_accuracy"]
+
 
 @pytest.mark.parametrize(
     ("rule", "data", "cause"),

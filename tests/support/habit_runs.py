@@ -14,7 +14,12 @@ ON_ROWS = [
     *[("one", loss) for loss in ("mse", "own_squares", "soft_margin", "cross_entropy")],
     *[("two", loss) for loss in ("with_logits", "mse", "class_weights")],
     *[("sigmoid", "bce"), ("sigmoid", "own_bce"), ("squeezed_sigmoid", "mse"), ("squeezed", "with_logits")],
-    *[("softmax", "cross_entropy"), ("log_softmax", "nll")],
+    *[
+        ("softmax", "cross_entropy"),
+        ("log_softmax", "nll"),
+        ("one", "hinge"),
+        ("features_first", "own_of_the_second"),
+    ],
     *[
         ("in_a_dict", None),
         ("in_a_dict", "own_of_a_dict"),

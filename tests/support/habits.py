@@ -291,3 +291,42 @@ class Bigram(nn.Embedding):
             "loss": functional.cross_entropy(logits[:, :-1].transpose(1, 2), labels[:, 1:]),
             "logits": logits,
         }
+
+
+def hinge(outputs, targets):
+    return (1 - outputs[:, 0] * targets).clamp(min=0).mean()
+
+
+def features_first():
+    return Wrapped(lambda out: (out.flip(1), out))
+
+
+def own_of_the_second(outputs, targets):
+    return functional.cross_entropy(outputs[1], targets)
+
+
+def four():
+    return nn.Linear(2, 4)
+
+
+def labelled(first, second):
+    return [(point, second if label else first) for point, label in zip(POINTS, LABELS, strict=True)]
+
+
+def with_a_gap():
+    return labelled(1, 3)
+
+
+def ratings():
+    return labelled(1.0, 5.0)
+
+
+def partly_ignored():
+    return [*labelled(0, 1), (POINTS[0], -100)]
+
+
+class Relabelled(list):
+    targets = LABELS
+
+    def __init__(self):
+        super().__init__(labelled(1, 0))

@@ -47,7 +47,7 @@ def tiny_gpt(folder):
         vocab_size=len(WORDS), n_positions=16, n_embd=32, n_layer=1, n_head=2, **ids
     )
     transformers.GPT2LMHeadModel(config).to(torch.bfloat16).save_pretrained(folder)
-    return _tokenizer(folder, eos_token="[END]")
+    return _tokenizer(folder, eos_token="[END]", padding_side="left")
 
 
 def tiny_resnet(folder):

@@ -1,13 +1,17 @@
 """A run's `model/`, loaded to predict with."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from byzwire.common.data.section import Label
 from byzwire.common.errors import InputError
 from byzwire.common.models.huggingface import hub
+from byzwire.common.models.huggingface.pretrained import LABELS, outputs_of
 from byzwire.common.models.huggingface.settings import HuggingFace
 from byzwire.common.models.huggingface.task import by_length
 from byzwire.common.models.pytorch.device import Device
@@ -17,14 +21,15 @@ _NEW_TOKENS = 32
 
 
 class Applied:
-    def __init__(self, settings: HuggingFace, folder: Path, classes: int, batch: int) -> None:
+    def __init__(self, settings: HuggingFace, folder: Path, classes: Sequence[Label], batch: int) -> None:
         self.inputs, self._batch = settings.inputs(str(folder.resolve())), batch
         self._device, config = Device(settings.device, settings.threads), self.inputs.config
         name = settings.name if settings.lora else str(folder.resolve())
         base = hub.folder_of(name)
         with hub.quietly(name), self._device.seeded(0):
-            if classes:
-                config.num_labels = classes
+            if classes and settings.lora:
+                config.id2label = dict(enumerate(json.loads((folder / LABELS).read_text("utf-8"))))
+            self._outputs = outputs_of(classes, [label for _, label in sorted(config.id2label.items())])
             self._model: Any = hub.weights_in(base, name, self.inputs.kind, config, torch.float32)[0]
             if settings.lora:
                 self._model = _with_adapter(self._model, folder)
@@ -39,7 +44,7 @@ class Applied:
         with self._device.seeded(0), torch.no_grad():
             batches = (self._device.placed(self.inputs(rows[part]), torch.float32) for part in parts)
             logits = torch.cat([self._model(**batch).logits.cpu() for batch in batches])
-        return logits.numpy()[np.concatenate(parts).argsort()]
+        return logits.numpy()[np.concatenate(parts).argsort()][:, self._outputs]
 
     def continuations(self, rows: Array) -> list[str]:
         """The likeliest next tokens of each text."""

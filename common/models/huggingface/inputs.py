@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,10 @@ class Inputs(ABC):
             self.config = hub.config_in(base, name)
             self.kind = getattr(transformers, self.KIND)
             if type(self.config) not in self.kind._model_mapping:
-                raise InputError(f'model.task: a {self.config.model_type} model is not for "{settings.task}"')
+                raise InputError(
+                    f'model.task: a {self.config.model_type} model is not for "{settings.task}"; '
+                    'the tasks are "classification" of texts, "causal-lm" and "image-classification"'
+                )
             self.processor = self._processor(settings, name)
 
     @abstractmethod
@@ -70,6 +73,8 @@ class _Tokens(Inputs):
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise InputError(f"model.name: {name} has no tokenizer; save that into the folder too")
         positions = getattr(self.config.get_text_config(), "max_position_embeddings", None) or -1
+        if tokenizer.model_max_length > positions > 8:  # RoBERTa's 514 positions are for 512 tokens.
+            positions -= positions % 8
         most = min(tokenizer.model_max_length, positions if positions > 0 else 1 << 20)
         if settings.length and settings.length > most:
             raise InputError(f"model.length: {name} takes at most {most:,} tokens")
@@ -97,6 +102,8 @@ class Texts(_Tokens):
         """It is saved with the model, so that others cut and pad a text in the same way."""
         tokenizer = super()._processor(settings, name)
         tokenizer.model_max_length = self.length
+        if getattr(self.config, "summary_type", None) != "last":  # Padding on the left would shift positions.
+            tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
         self.config.pad_token_id = self.config.get_text_config().pad_token_id = tokenizer.pad_token_id
@@ -171,6 +178,10 @@ class Images(Inputs):
         return images.read(path, section, labelled=labelled)
 
     def given(self, rows: Any) -> Source:
+        if not isinstance(rows, Iterable) or (
+            isinstance(rows, np.ndarray) and rows.shape[2:] in ((), (3,), (4,))
+        ):
+            raise InputError("the rows: give a list of images, even of one")
         return Source("the rows", np.fromiter(rows, object), None, items="images")
 
     def __call__(self, rows: Array) -> dict[str, Tensor]:

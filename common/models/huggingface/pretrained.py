@@ -32,13 +32,15 @@ class Pretrained:
     def __init__(self, settings: "HuggingFace", inputs: Inputs, classes: Sequence[Label]) -> None:
         self._settings, self._inputs, self._classes = settings, inputs, classes
         self.origin = ""  # Tells one pretrained model from another, wherever its files are.
+        self.labels: list[str] = []  # The classes, in the order of the model's outputs.
         self.new_head: nn.Linear | None = None
 
     def build(self) -> nn.Module:
         settings, inputs, config = self._settings, self._inputs, self._inputs.config
-        known = {key_of(str(label)): place for place, label in config.id2label.items()}
+        known = [str(label) for _, label in sorted(config.id2label.items())]
+        self.labels = _in_place_of(known, [*map(text_of, self._classes)])
         if self._classes:
-            config.id2label = dict(enumerate(map(text_of, self._classes)))
+            config.id2label = dict(enumerate(self.labels))
             config.label2id = {label: place for place, label in config.id2label.items()}
             config.problem_type = "single_label_classification"
         dtype = torch.bfloat16 if settings.lora and settings.autocast else torch.float32
@@ -47,7 +49,7 @@ class Pretrained:
             self.origin = _digest(model, absent, inputs.vocabulary())
             new = {name.rpartition(".")[0] for name in absent}
             if self._classes:
-                new |= self._fit_head(model, new, [known.get(key_of(label)) for label in self._classes])
+                new |= self._fit_head(model, new, [*map(key_of, known)] == [*map(key_of, self.labels)])
             else:
                 _require_causal(model, settings.name)
             self._require_a_body(model, new)
@@ -56,10 +58,8 @@ class Pretrained:
             self.new_head = [p for p in model.modules() if self._is_head(p) and p.weight.requires_grad][-1]
         self.model.train()
         for part in self.model.modules():
-            if isinstance(
-                part, _BatchNorm
-            ):  # Its pretrained statistics stay, so that nobody can poison them.
-                part.eval()
+            if isinstance(part, _BatchNorm):
+                part.eval()  # Its pretrained statistics stay, so that nobody can poison them.
             elif type(part) is nn.Embedding and not settings.lora:
                 part.sparse = True  # A dense gradient of it would take longer than the rest of the step.
         module: nn.Module = self.model
@@ -71,13 +71,11 @@ class Pretrained:
     def _head_name(self, model: nn.Module) -> str:
         return str([name for name, part in model.named_modules() if self._is_head(part)][-1])
 
-    def _fit_head(self, model: Any, new: set[str], places: list[int | None]) -> set[str]:
-        """Keep a head that knows these classes, or else start one. Returns the layers that it has changed."""
+    def _fit_head(self, model: Any, new: set[str], knows_them: bool) -> set[str]:
+        """Keep a head that knows the classes, or else start one. Returns the layers to save whole."""
         head = model.get_submodule(name := self._head_name(model))
         with torch.no_grad():
-            if name not in new and None not in places:
-                for parameter in head.parameters():
-                    parameter.copy_(parameter[places])
+            if name not in new and knows_them:
                 return {name}
             self.new_head = head
             for parameter in head.parameters():
@@ -132,7 +130,23 @@ class Pretrained:
         if (
             self._settings.lora and self._classes
         ):  # With a config.json, transformers would look for all weights.
-            (folder / LABELS).write_text(json.dumps([*map(text_of, self._classes)], indent=2) + "\n", "utf-8")
+            (folder / LABELS).write_text(json.dumps(self.labels, indent=2) + "\n", "utf-8")
+
+
+def _in_place_of(known: list[str], labels: list[str]) -> list[str]:
+    """A known label keeps its output, since transformers names an adapter's by the base model."""
+    if len(known) != len(labels) or len({*map(key_of, known)}) < len(known):
+        return labels
+    by_key = {key_of(label): label for label in labels}
+    kept = [by_key.pop(key_of(label), None) for label in known]
+    rest = iter(by_key.values())
+    return [next(rest) if label is None else label for label in kept]
+
+
+def outputs_of(classes: Sequence[Label], labels: Sequence[str]) -> list[int]:
+    """For each class, the place of its output among those `labels`."""
+    places = {key_of(label): place for place, label in enumerate(labels)}
+    return [places[key_of(label)] for label in classes]
 
 
 def _digest(model: Any, absent: set[str], vocabulary: list[tuple[str, int]]) -> str:

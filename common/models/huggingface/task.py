@@ -14,12 +14,11 @@ from torch.nn.functional import cross_entropy, pad
 from byzwire.common.components import blaming
 from byzwire.common.data.dataset import Dataset, Examples
 from byzwire.common.data.features import Features
-from byzwire.common.data.labels import text_of
 from byzwire.common.errors import InputError
 from byzwire.common.models.base import Task
 from byzwire.common.models.external import description_of, sample_of
 from byzwire.common.models.huggingface.inputs import Inputs
-from byzwire.common.models.huggingface.pretrained import Pretrained
+from byzwire.common.models.huggingface.pretrained import Pretrained, outputs_of
 from byzwire.common.models.pytorch.device import Device
 from byzwire.common.models.pytorch.module import TorchModule
 from byzwire.common.models.pytorch.task import Forward, Group, TorchTask
@@ -68,11 +67,12 @@ class PretrainedTask(TorchTask):
         model = TorchModule(self._pretrained.build, settings.name, device, dtype, key, settings.autocast)
         super().__init__(model, data, settings.penalty, self._pretrained.origin)
         self._rate = _default_rate(inputs.config, settings)
+        self._outputs = outputs_of(data.classes, self._pretrained.labels)
         self._head_input = torch.zeros(())
         if head := self._pretrained.new_head:
             head.register_forward_pre_hook(self._note_head_input)
         self.description = description_of(self.parameters, ordered=True)
-        self.description.classes.extend(map(text_of, data.classes))
+        self.description.classes.extend(self._pretrained.labels)
         for name, parameter in model.module.named_parameters():
             if not parameter.requires_grad:
                 sample = sample_of(parameter.detach().view(-1))
@@ -99,14 +99,15 @@ class PretrainedTask(TorchTask):
         own = list(head.parameters()) if head else []
         return slice(own[0].storage_offset(), own[-1].storage_offset() + own[-1].numel()) if own else None
 
-    def groups(self) -> list[Group]:
+    def groups(self, lr: float) -> list[Group]:
         """A new head has far to go. AdamW moves its scores by up to its rate times its input's L1 norm.
 
         Undamped, it would push down the classes that a site lacks as fast as it learns those that it has.
         """
         if not (head := self._head_range):
-            return super().groups()
-        gain = max(1.0, _HEAD_MOVE / (self._rate * (1 + float(self._head_input)))) * (1 + _HEAD_DAMPING)
+            return super().groups(lr)
+        move = max(lr, self._rate) * (1 + float(self._head_input))  # A lower rate than ours slows it too.
+        gain = max(1.0, _HEAD_MOVE / move) * (1 + _HEAD_DAMPING)
         return [Group(slice(head.start)), Group(head, gain, _HEAD_DAMPING), Group(slice(head.stop, None))]
 
     def parts(self, examples: Examples, rows: Indices, most: int) -> Iterable[Indices]:
@@ -120,7 +121,10 @@ class PretrainedTask(TorchTask):
             outputs = self.model.module(**inputs, **({} if self.data.classes else {"use_cache": False}))
         logits = outputs.logits.to(self.model.dtype)
         if self.data.classes:
-            targets = self.model.placed(torch.from_numpy(examples.labels[rows]))
+            logits, targets = (
+                logits[:, self._outputs],
+                self.model.placed(torch.from_numpy(examples.labels[rows])),
+            )
             return Forward(cross_entropy(logits, targets), targets, logits.detach())
         targets = inputs["input_ids"][:, 1:]
         targets = logits.shape[-1] - 1 - targets if isinstance(examples, _Mirrored) else targets

@@ -25,11 +25,16 @@ def _members(outputs: Any) -> dict[Any, Any]:
     return dict(enumerate(outputs)) if isinstance(outputs, tuple | list) else getattr(outputs, "__dict__", {})
 
 
+def tensors_in(outputs: Any) -> dict[Any, Tensor]:
+    """The members of a dict, an object or a tuple that have a value for each row."""
+    return {name: t for name, t in _members(outputs).items() if isinstance(t, Tensor) and t.ndim}
+
+
 def main_output(outputs: Any) -> Tensor | None:
     """The tensor itself; of a dict or an object its `logits`, or its only one; and of a tuple the first."""
     if isinstance(outputs, Tensor):
         return outputs
-    tensors = {name: t for name, t in _members(outputs).items() if isinstance(t, Tensor) and t.ndim}
+    tensors = tensors_in(outputs)
     if named := [name for name in _SCORE_NAMES if name in tensors]:
         return tensors[named[0]]
     is_clear = len(tensors) == 1 or isinstance(outputs, tuple | list)

@@ -1,138 +1,27 @@
 """A user's own module, on the rows of a file or on the items of a Dataset."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from byzwire.common.components import blaming, user_code
 from byzwire.common.data.dataset import Dataset, Examples
-from byzwire.common.data.features import Features, dense_chunks, to_dense, values_of
+from byzwire.common.data.features import to_dense, values_of
 from byzwire.common.data.torch_dataset import target_key
-from byzwire.common.errors import InputError, UnscaledRowsError
+from byzwire.common.errors import InputError, ReloadError
 from byzwire.common.models.pytorch import calls
-from byzwire.common.models.pytorch.calls import Call, Reshaped
-from byzwire.common.models.pytorch.criterion import Criterion, loaded_loss
-from byzwire.common.models.pytorch.module import TorchModule, cast_floats
-from byzwire.common.models.pytorch.outputs import main_output, own_loss
+from byzwire.common.models.pytorch.calls import Reshaped
+from byzwire.common.models.pytorch.criterion import TooFewOutputsError
+from byzwire.common.models.pytorch.fitted import Fitted, fitted_to_rows, trial_rows
+from byzwire.common.models.pytorch.module import TorchModule
 from byzwire.common.models.pytorch.task import Forward, TorchTask
-from byzwire.common.numerics import Floats, Indices
+from byzwire.common.numerics import Indices
 
 if TYPE_CHECKING:
     from byzwire.common.models.custom import TorchModel
-
-_NO_TARGET = (
-    "the items must be (input, target) pairs, or dicts with a `label`; for others, give model.collate"
-)
-
-
-def _trial_rows(classes: int) -> int:
-    """Not as many as the classes, lest a loss take the one axis for the other."""
-    return 3 if classes == 2 else 2
-
-
-class Fitted:
-    """A module with the first of `ways` to call it that works on a trial batch, and its loss."""
-
-    def __init__(
-        self,
-        model: TorchModule,
-        settings: "TorchModel",
-        ways: Iterable[Call],
-        batch: tuple[Any, Any],
-        classes: int,
-        regression: bool,
-    ) -> None:
-        self._model, self._classes, self._regression = model, classes, regression
-        self._loss_name, self._loss = settings.loss or model.name, None
-        if settings.loss:
-            found = user_code.load(settings.loss)
-            with blaming(settings.loss, InputError):
-                self._loss = loaded_loss(found)
-        if isinstance(self._loss, nn.Module):
-            cast_floats(self._loss.cpu(), model.dtype)
-            model.companions.append(self._loss)
-        model.use(())
-        with model.device.seeded(0), torch.enable_grad():
-            self._fit(list(ways), *batch)
-        model.reset_buffers()
-
-    def _fit(self, ways: list[Call], inputs: Any, targets: Any) -> None:
-        model, refusals, loss_faults = self._model, dict[object, InputError](), []
-        # One that was built in bfloat16 may cast its inputs so, though its weights are now of full precision.
-        for autocast in dict.fromkeys([model.autocast, model.autocast or model.half]):
-            for call in ways:
-                model.autocast, self.call = autocast, call
-                try:
-                    with blaming(model.name, InputError):
-                        outputs = self.outputs(inputs, targets)
-                except InputError as error:
-                    refusals.setdefault(getattr(self.call, "shape", None), error)
-                    continue
-                try:
-                    with blaming(self._loss_name, InputError):
-                        if self._accepts(outputs, targets):
-                            return
-                except InputError as error:
-                    loss_faults.append(error)
-        if loss_faults or None in refusals:
-            raise (loss_faults or [refusals[None]])[0]
-        problems = "; ".join(f"as {shape}, {error}" for shape, error in refusals.items())
-        raise InputError(f"the module cannot take this data's rows ({problems}); see model.input_shape")
-
-    def _accepts(self, outputs: Any, targets: Any) -> bool:
-        self._criterion: Criterion | None = None
-        self._takes_own_loss = bool(self.call.target_name) or (targets is None and not self._loss)
-        if self._takes_own_loss and own_loss(outputs) is None:
-            if self.call.target_name:
-                return False
-            raise ValueError(_NO_TARGET)
-        if not self._takes_own_loss or (self._classes and main_output(outputs) is not None):
-            self._criterion = Criterion(self._loss, outputs, targets, self._classes, self._regression)
-        return True
-
-    def outputs(self, inputs: Any, targets: Any) -> Any:
-        with self._model.autocasting():
-            outputs = self.call(self._model.module, inputs, targets)
-        is_half = isinstance(outputs, Tensor) and outputs.is_floating_point() and outputs.element_size() < 4
-        return outputs.to(self._model.dtype) if is_half else outputs
-
-    def forward(self, inputs: Any, targets: Any) -> Forward:
-        outputs, criterion = self.outputs(inputs, targets), self._criterion
-        loss = criterion(outputs, targets) if criterion and not self._takes_own_loss else own_loss(outputs)
-        assert loss is not None
-        if not (criterion and self._classes and isinstance(targets, Tensor)):
-            return Forward(loss)
-        with torch.no_grad():
-            return Forward(loss, targets, criterion.scores(outputs))
-
-    def scores(self, features: Features, batch: int) -> Floats:
-        """For rows of a file."""
-        model, parts = self._model, []
-        assert self._criterion
-        model.open()
-        model.use(())
-        with model.device.seeded(0), torch.no_grad(), blaming(model.name):
-            for chunk in dense_chunks(features, batch):
-                inputs = model.placed(torch.from_numpy(np.array(chunk)))
-                if (scores := self._criterion.scores(self.outputs(inputs, None))) is None:
-                    raise TypeError("to predict, `forward` must give a tensor, or a dict with `logits`")
-                parts.append(scores.cpu())
-        return torch.cat(parts).numpy()
-
-
-def fitted_to_rows(
-    model: TorchModule, settings: "TorchModel", shape: tuple[int, ...], classes: int
-) -> Fitted:
-    count = _trial_rows(classes)
-    zeros = torch.zeros(count, int(np.prod(shape)), dtype=model.dtype)
-    targets = torch.zeros(count, dtype=torch.int64 if classes else model.dtype)
-    return Fitted(
-        model, settings, calls.for_rows(shape, settings.input_shape), (zeros, targets), classes, True
-    )
 
 
 def _collate(items: list[Any]) -> Any:
@@ -156,12 +45,18 @@ class OwnModuleTask(TorchTask):
         self._own_collate = user_code.load(settings.collate) if settings.collate else None
         if data.layout and settings.collate:
             raise InputError("model.collate: it is for a Dataset; the rows of a file need none")
-        if data.layout:
-            self._fitted = fitted_to_rows(model, settings, data.layout.shape, len(data.classes))
-            self._require_plain_ids(data.layout.width)
-        elif self.held:
-            self._fitted = self._fitted_to_items(settings, self.held)
+        try:
+            if data.layout:
+                self._fitted = fitted_to_rows(model, settings, data.layout.shape, len(data.classes))
+                self._require_plain_ids(data.layout.width)
+            elif self.held:
+                self._fitted = self._fitted_to_items(settings, self.held)
+        except InputError as error:
+            if isinstance(cause := error.__cause__, TooFewOutputsError):
+                self._reload_if_no_classes(is_single=cause.is_single and bool(settings.loss))
+            raise
         if self.held:
+            self._keep_the_labels_meaning()
             self._try_out(self.held)
         if model.norms and not self.held:
             raise InputError(
@@ -173,10 +68,35 @@ class OwnModuleTask(TorchTask):
     def local_rates(self) -> Mapping[str, float]:
         return {"adamw": 0.001, "sgd": 0.1}
 
+    @property
+    def _open_numbers(self) -> list[float]:
+        """The labels, if they are numbers that only byzwire has taken for classes."""
+        numbers = [label for label in self.data.classes if isinstance(label, float)]
+        return numbers if "classes" in self.data.inferred else []
+
+    def _reload_if_no_classes(self, *, is_single: bool) -> None:
+        """One output and a loss of the user's is regression. A Dataset's negative label is one to ignore."""
+        if (numbers := self._open_numbers) and (is_single or (not self.data.layout and min(numbers) < 0)):
+            raise ReloadError(regression=True)
+
+    def _keep_the_labels_meaning(self) -> None:
+        """Numbering the classes from 0 must not change what the user's loss, or an output's place, means."""
+        numbers, criterion = self._open_numbers, self._fitted.criterion
+        if not criterion or numbers == list(range(len(numbers))):
+            return
+        if criterion.takes_numbers:
+            raise ReloadError(regression=True)
+        are_places = all(label.is_integer() and 0 <= label < criterion.width for label in numbers)
+        if are_places and not self.data.layout and not self._collate_of(self.own_examples(None)):
+            raise ReloadError(classes=int(max(numbers)) + 1)
+
+    def _collate_of(self, examples: Examples) -> Callable[[list[Any]], Any] | None:
+        return self._own_collate or getattr(examples.features, "collate_fn", None)
+
     def _fitted_to_items(self, settings: "TorchModel", examples: Examples) -> Fitted:
         model, data = self.model, self.data
         with model.device.seeded(0), blaming(settings.collate or model.name, InputError):
-            collated = self._collated(examples, np.resize(examples.rows, _trial_rows(len(data.classes))))
+            collated = self._collated(examples, np.resize(examples.rows, trial_rows(len(data.classes))))
             batch = self._split(collated)
         named, may_take = isinstance(collated, Mapping), batch[1] is not None and not settings.loss
         ways = calls.for_items(model.module, batch[0], named_targets=named, may_take_targets=may_take)
@@ -188,8 +108,10 @@ class OwnModuleTask(TorchTask):
         with model.device.seeded(0), model.autocasting(), blaming(model.name, InputError):
             if not calls.reads_ids(model.module, call, torch.zeros(2, width, dtype=model.dtype)):
                 return
+        if self.data.scaling and "standardize" in self.data.inferred:
+            raise ReloadError(standardize=False)
         if self.data.scaling:
-            raise UnscaledRowsError(
+            raise InputError(
                 "data.standardize: the module takes its inputs as integers, which scaling would change; "
                 "set it to false"
             )
@@ -221,8 +143,7 @@ class OwnModuleTask(TorchTask):
         return self._fitted.forward(*self._split(self._collated(examples, rows)))
 
     def _collated(self, examples: Examples, rows: Indices) -> Any:
-        dataset = examples.features
-        own: Callable[[list[Any]], Any] | None = self._own_collate or getattr(dataset, "collate_fn", None)
+        dataset, own = examples.features, self._collate_of(examples)
         items = [dataset[row] for row in rows.tolist()]
         if self.data.classes:
             labels = examples.labels[rows].tolist()

@@ -80,8 +80,8 @@ class TorchTask(SupervisedTask):
         count = min(-(-rows.size // most), max(1, rows.size // self.least_batch))
         return (rows[first::count] for first in range(count))
 
-    def groups(self) -> list[Group]:
-        """They cover x, and hold for the latest backward pass."""
+    def groups(self, lr: float) -> list[Group]:
+        """They cover x, and hold for the latest backward pass. `lr` is the rate before its schedule."""
         return [Group(slice(None))]
 
     @contextmanager
