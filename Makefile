@@ -57,7 +57,7 @@ test-docker: wheels
 # With these the image builds offline. They suit a base image with this machine's Python version.
 wheels: install
 	rm -f docker/wheels/*.whl
-	$(BIN)/pip wheel -q -c constraints.txt -w docker/wheels . setuptools
+	$(BIN)/pip wheel -q -c constraints.txt -w docker/wheels '.$(EXTRAS)' setuptools
 	rm docker/wheels/byzwire-*
 
 docker-demo: install

@@ -42,6 +42,8 @@ def read(path: str, section: DataSection, *, labelled: bool = True) -> Source:
     if lacking := next((line for line, row in rows if any(row[column] is None for column in text)), None):
         raise InputError(f"{path}, line {lacking}: it has no text; fill it in, or drop the row")
     texts = np.array([[_cell(path, line, row[column]) for column in text] for line, row in rows], object)
+    if not all(any(map(str.strip, column)) for column in texts.T):
+        raise InputError(f"data.text: that column of {path} is empty in every row")
     cells = None if label is None else [_cell(path, line, row[label]).strip() for line, row in rows]
     labels = None if cells is None else labels_from(cells, section.labels)
     return Source(path, texts, labels, np.array([line for line, _ in rows]), items="texts")

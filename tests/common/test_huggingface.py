@@ -94,7 +94,7 @@ def test_a_language_model_scores_the_same_in_plain_transformers(files, lora, tmp
 
 @pytest.mark.parametrize("name", ["bert", "gpt"])
 def test_an_adapter_of_a_classifier_holds_its_head(classifier, files, name, tmp_path):
-    table = classifier | {"rounds": 6, "model": classifier["model"] | {"name": files / name, "lora": 2}}
+    table = classifier | {"rounds": 10, "model": classifier["model"] | {"name": files / name, "lora": 2}}
     summary, folder = byzwire.run(table, tmp_path, simulate=True).summary, tmp_path / "model"
     tokenizer, labels = (
         transformers.AutoTokenizer.from_pretrained(folder),

@@ -101,6 +101,7 @@ def test_texts_to_predict_need_no_labels(tmp_path, name, content):
         ("a.csv", CLEAN.encode("latin-1"), "not UTF-8"),
         ("a.csv", CLEAN.encode("utf-16-le"), "not UTF-8"),
         ("a.csv", "text,label\n", "no rows"),
+        ("a.csv", "text,label\n,a\n ,b\n", "empty in every row"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"', "line 2: not JSON"),
         ("a.jsonl", '{"text": "a", "label": [1, 2]}', "line 1: a text or a label is one value"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"label": 0}', "line 2: it has no text"),
