@@ -49,7 +49,9 @@ def main(*changes):
         with Project(folder / "project") as project:
             project("up", "--detach", *services)
             print("worker 3 sees", project.inside("worker-3", "ls", "/private").split(), flush=True)
-            statuses = subprocess.check_output(["docker", "wait", *map(project.container, services)], text=True)
+            statuses = subprocess.check_output(
+                ["docker", "wait", *map(project.container, services)], text=True
+            )
             print("exit statuses", statuses.split())
             summary = json.loads((project.results(folder / "run") / "summary.json").read_text())
         print({key: summary[key] for key in ("status", "rounds", "test_accuracy", "bytes", "missed_replies")})

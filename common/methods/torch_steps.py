@@ -51,7 +51,7 @@ def take_steps(
             if state.steps % _STEPS_PER_FLUSH == 0:  # In an embedding they would sink into slow subnormals.
                 for moment in moments:
                     moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
-    model.module.zero_grad()
+    model.drop_gradient()
     if not model.device.is_cpu:
         for name, moment in zip(names, moments, strict=True):
             torch.from_numpy(state.get(name)).copy_(moment)

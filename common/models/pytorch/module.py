@@ -134,6 +134,10 @@ class TorchModule:
             parameter.grad = view
         return gradient
 
+    def drop_gradient(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
     def use(self, training: Collection[nn.Module] | None = None) -> None:
         """Put those parts in training mode, and the rest in evaluation mode. By default, as for training."""
         for part in self._training:

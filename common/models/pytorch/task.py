@@ -176,7 +176,7 @@ class TorchTask(SupervisedTask):
         gradient = self.model.new_gradient()
         with torch.enable_grad():
             found = self._pass(examples, rows, key, self._scored_rows if scored else self._part_rows, scored)
-        self.model.module.zero_grad()
+        self.model.drop_gradient()
         return gradient.cpu().numpy(), found.loss, found.accuracy
 
     def backward(self, examples: Examples, rows: Indices, key: int) -> float:
