@@ -179,7 +179,8 @@ def test_a_site_agrees_with_the_server_on_a_copy_of_the_model_and_not_on_another
     assert at(pretrained.tiny_bert(tmp_path / "other", seed=1)).plan.handshake != server.plan.handshake
 
 
-def test_a_sweeps_cell_and_a_compose_project_hold_whole_folders(files, tmp_path):
+def test_a_sweeps_cell_and_a_compose_project_hold_whole_folders(files, tmp_path, caplog):
+    caplog.set_level("WARNING", "byzwire")  # Which restores the level that a cell sets.
     table = experiment(files / "resnet", files / "pictures", "image-classification", rounds=1)
     assert "model/config.json" in run_cell(load(table).as_table(given_only=True), False, None)
     write_project(load(table), tmp_path / "p")

@@ -80,8 +80,8 @@ def test_a_schedule_keeps_its_span_when_a_run_is_made_longer(blobs, tmp_path, sc
 
     simulate(table(10), tmp_path)
     assert same_model(simulate(table(30), tmp_path, resume=True).model, simulate(table(30, rounds=10)).model)
-    with pytest.raises(InputError, match=r"method\.schedule\.rounds is 10 in the saved run and 40 now"):
-        simulate(table(40, rounds=40), tmp_path, resume=True)
+    stretched = simulate(table(40, rounds=80), tmp_path, resume=True)
+    assert stretched.summary["loss"] < 0.99 * simulate(table(40, rounds=10)).summary["loss"]
 
 
 def test_a_resume_runs_no_rule_that_only_the_folder_names(blobs, tmp_path):
