@@ -22,6 +22,7 @@ def rounds_of(metrics, worker):
     return float(re.search(rf'byzwire_worker_rounds_total{{worker="{worker}"}} (\S+)', scrape(metrics))[1])
 
 
+@pytest.mark.slow
 def test_keys_are_private_and_never_replaced(processes, blobs, tmp_path):
     file = write_toml(tmp_path / "x.toml", small(blobs))
     processes.start("keys", file, "--out", "keys", "--host", "ps.example", "--host", "192.0.2.1").succeed()
@@ -79,6 +80,7 @@ def test_a_signalled_worker_does_not_sit_out_its_long_step(processes, tmp_path):
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_tls_and_tokens(processes, blobs, tmp_path):
     table = small(blobs, **ENDLESS | {"grace": 60})
     file, keys, metrics = write_toml(tmp_path / "x.toml", table), tmp_path / "keys", free_address()

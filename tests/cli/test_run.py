@@ -35,6 +35,7 @@ def assert_resumes_bit_for_bit(processes, table, out, *options):
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_the_demo(processes, tmp_path):
     output = processes.start("run").succeed()
     [out] = (tmp_path / "runs").iterdir()
@@ -72,6 +73,7 @@ def test_overrides_reach_the_run(processes, blobs, tmp_path):
 
 
 @pytest.mark.lowest
+@pytest.mark.slow
 def test_exit_status(processes, tmp_path):
     assert processes.start("--version").succeed().startswith("byzwire 0.")
     assert "absent.toml: cannot be read" in processes.refused("run", "absent.toml")

@@ -60,6 +60,7 @@ def test_with_identity_links_and_the_mean_it_is_diloco(blobs, name):
         },
     ],
 )
+@pytest.mark.slow
 def test_it_passes_the_checks_of_a_method(blobs, changes):
     assert (
         len(

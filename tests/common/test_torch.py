@@ -91,6 +91,7 @@ def test_a_linear_module_trains_exactly_as_the_built_in_softmax(table, blobs):
         assert ours.summary[name] == pytest.approx(built_in.summary[name])
 
 
+@pytest.mark.slow
 def test_an_awkward_module_trains_alike_on_the_network_and_loads_into_its_own_class(
     table, code, blobs, tmp_path
 ):

@@ -37,6 +37,7 @@ def test_it_matches_its_pseudocode(blobs):
     np.testing.assert_allclose(byzwire.run(table, simulate=True).model["weight"], x, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_after_the_first_round_its_bytes_do_not_depend_on_the_model():
     def bytes_by_round(dim):
         history = byzwire.run(quadratic(dim, rounds=4, method={"name": "zo-sgd"})).history

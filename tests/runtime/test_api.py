@@ -36,6 +36,7 @@ def test_the_network_and_the_simulation_give_the_same_bits_and_bytes(blobs, meth
 
 
 @pytest.mark.parametrize("attack", ["nan", "huge", "malformed", "replay"])
+@pytest.mark.slow
 def test_so_do_the_protocol_attacks_that_need_no_clock(blobs, attack):
     assert assert_same_run(small(blobs, attack=attack))["rejected_messages"] > 0
 
@@ -51,6 +52,7 @@ def test_so_do_the_protocol_attacks_that_need_no_clock(blobs, attack):
         )
     ),
 )
+@pytest.mark.slow
 def test_so_do_the_other_methods_attacks_and_rules(blobs, method, attack, chain):
     assert_same_run(small(blobs, method, attack, defense={"tolerate": 2, "chain": chain}))
 
@@ -75,6 +77,7 @@ def test_a_network_run_works_inside_a_running_event_loop(blobs):
     assert asyncio.run(notebook()).summary["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_network_runs_errors_and_warnings_reach_the_caller(blobs, caplog):
     with pytest.raises(InputError, match="absent: cannot be read"):
         byzwire.run(small("absent"))
@@ -132,5 +135,6 @@ def test_bad_arguments_are_named(call, message):
 @pytest.mark.parametrize(
     "path", [Path(__file__).parents[2] / "examples" / name for name in EXAMPLES], ids=lambda path: path.name
 )
+@pytest.mark.slow
 def test_the_examples_train(path):
     assert byzwire.run(path, simulate=True).summary["test_accuracy"] > 0.9

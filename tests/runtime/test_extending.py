@@ -228,6 +228,7 @@ def test_the_example_passes_the_check_and_runs_in_a_sweep(processes, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["Ef21WithMomentum", "heavy_ball", "double-squeeze"])
+@pytest.mark.slow
 def test_parts_with_state_pass_the_check_together(code, blobs, method):
     links = {"uplink": f"{code}:Dithered", "downlink": f"{code}:Dithered", "step": 0.1}
     table = small(blobs, attack={"name": f"{code}:Sleeper", "wake": 10})
@@ -295,6 +296,7 @@ def test_poisoned_rows_that_the_kernels_could_not_take_are_refused(code, blobs, 
         ("short", r"shape \(12,\) instead of \(13,\)"),
     ],
 )
+@pytest.mark.slow
 def test_the_check_names_each_fault(code, blobs, fault, report):
     with pytest.raises(RunError, match=report):
         byzwire.check(small(blobs, method={"name": f"{code}:faulty", "fault": fault, "downlink": "top-k"}))

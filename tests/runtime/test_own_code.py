@@ -91,6 +91,7 @@ def test_a_rule_and_a_stage_in_aggregate(code):
         byzwire.aggregate(rows, {"name": f"{code}:median", "tau": 1})
 
 
+@pytest.mark.slow
 def test_all_three_over_the_network_and_in_a_compose_project(code, blobs, processes, tmp_path):
     table = small(blobs, attack="malformed", rounds=150, defense={"tolerate": 2, "chain": "own.py:median"})
     table["method"] |= {"uplink": "own.py:Half", "downlink": "own.py:Half"}
@@ -130,6 +131,7 @@ def test_an_objective_of_ones_own_reaches_least_squares(code, tmp_path, density)
     )
 
 
+@pytest.mark.slow
 def test_a_received_folder_runs_its_code_only_when_trusted_and_finds_it_beside_itself(processes, tmp_path):
     features, labels = make_blobs()
     data, out = write_libsvm(tmp_path / "data", features, labels), tmp_path / "out"
@@ -152,6 +154,7 @@ def test_a_received_folder_runs_its_code_only_when_trusted_and_finds_it_beside_i
     assert (out / "ran").exists()
 
 
+@pytest.mark.slow
 def test_predictions_come_in_the_datas_own_labels(processes, tmp_path):
     features, labels = make_blobs(classes=3)
     names = np.array(["=1+1", "<=50K", "a, b"])[labels]

@@ -47,6 +47,7 @@ def test_a_run_and_a_sweep_see_each_change_of_an_imported_file(blobs, tmp_path, 
     assert len(set(names)) == 3 and names[0] == names[-1]
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_again_what_has_changed_and_keeps_the_earlier_result(blobs, processes, tmp_path):
     tables = []
     for z in (1, 9):

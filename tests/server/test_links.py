@@ -37,6 +37,7 @@ async def assert_as_simulated(cluster, table):
 
 
 @pytest.mark.parametrize("attack", [None, {"name": "gaussian", "scale": 100}])
+@pytest.mark.slow
 async def test_far_workers_are_waited_for_and_named(blobs, attack):
     table = small(blobs, attack=attack, rounds=2)
     async with cluster_of(table) as cluster, Proxy(cluster.server.port, rtt=1.1) as far:

@@ -87,6 +87,7 @@ def test_prometheus_answers_every_query_of_the_dashboard(live, processes, tmp_pa
     await_data(address, [*steady_queries(), 'ALERTS{alertname="ByzwireRejections", worker="6"}'])
 
 
+@pytest.mark.slow
 def test_the_health_check_is_the_standard_one(processes, blobs, tmp_path):
     file = write_toml(tmp_path / "x.toml", small(blobs))
     processes.start("keys", file, "--out", "keys").succeed()

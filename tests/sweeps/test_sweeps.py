@@ -72,6 +72,7 @@ def test_every_cell_of_the_examples_is_valid(file):
     assert not [cell.refusal for cell in cells_of(file, [])[0] if cell.refusal]
 
 
+@pytest.mark.slow
 def test_faults_are_results_and_the_best_step_is_marked(processes, tmp_path):
     grid = {
         "seed": [1, 2],
@@ -92,6 +93,7 @@ def test_faults_are_results_and_the_best_step_is_marked(processes, tmp_path):
     assert "not an empty folder" in processes.refused("sweep", file, "--out", folder)
 
 
+@pytest.mark.slow
 def test_the_test_set_has_no_say_in_the_best_step(processes, blobs, tmp_path):
     flipped = tmp_path / "flipped"
     flipped.write_text(
@@ -181,6 +183,7 @@ def test_a_report_of_a_sweep(processes, tmp_path):
     assert comparison.costs(arm)[0] == int(reached["message_bytes_up"]) + int(reached["message_bytes_down"])
 
 
+@pytest.mark.slow
 def test_a_report_of_runs_from_any_release_runs_none_of_their_code(tmp_path):
     old = shutil.copytree(
         next(Path(__file__).parents[1].glob("server/stored/**/summary.json")).parent, tmp_path / "old"
