@@ -151,9 +151,8 @@ def load(folder: str | PathLike[str], *, trust_code: bool = False, device: str =
 
 
 def _is_pretrained(folder: Path) -> bool:
-    return (folder / EXPERIMENT).is_file() and read_settings(folder).get("model", {}).get(
-        "kind"
-    ) == "huggingface"
+    model = read_settings(folder).get("model", {}) if (folder / EXPERIMENT).is_file() else {}
+    return bool(model.get("kind") == "huggingface")
 
 
 def write_predictions(predictor: Predictor, path: str, out: IO[str], *, probabilities: bool) -> None:

@@ -3,7 +3,6 @@
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
@@ -59,15 +58,14 @@ def write_project(
     if isinstance(settings.model, HuggingFace):
         copies |= _hub_cache(settings.model.name)
         # The containers share one machine.
-        table["model"].setdefault("threads", max(1, cores.available() // settings.workers))
+        table["model"].setdefault("threads", cores.share(settings.workers))
     moved = [group["attack"] for group in table.get("attackers", ()) for _ in range(group.get("count", 1))]
     attacks = dict(enumerate(moved, settings.honest))
     names = {worker: shard.name for worker, shard in shards.items()}
-    deployment = Deployment(settings.workers, attacks, names, server_rate, worker_rate, pace, build)
-    deployment = replace(
-        deployment,
-        pretrained=isinstance(settings.model, HuggingFace),
-        gpus=getattr(settings.model, "device", "").startswith("cuda"),
+    pretrained = isinstance(settings.model, HuggingFace)
+    gpus = getattr(settings.model, "device", "").startswith("cuda")
+    deployment = Deployment(
+        settings.workers, attacks, names, server_rate, worker_rate, pace, build, pretrained, gpus
     )
     targets = [f"worker-{worker}:{paths.METRICS_PORT}" for worker in range(settings.workers)]
     texts = {

@@ -45,7 +45,7 @@ class Experiment:
         task: Task | None = None,
     ) -> None:
         if isinstance(settings.model, OnDevice):
-            threads = max(1, cores.available() // settings.workers) if local else cores.available()
+            threads = cores.share(settings.workers if local else 1)
             settings = settings.updated(model=settings.model.filled(threads=threads))
         section, model = self._bind(settings, shard, local, task)
         self.task.batch = getattr(settings.method, "batch", None)

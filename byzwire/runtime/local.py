@@ -34,6 +34,8 @@ def run_locally(job: Job) -> Summary:
     """This process must never have used gRPC or other threads."""
     settings = job.settled
     groups = [range(w, w + 1) for w in range(settings.honest)] + [ids for ids, _ in settings.groups()]
+    what = f"a run of {len(groups)} worker processes"
+    require_memory(len(groups) * _PROCESS_BYTES, what, "use --simulate", in_one_process=0)
     tokens = [secrets.token_hex(32) for _ in range(settings.workers)]
 
     def work(ids: range, loaded: Experiment | None) -> None:
@@ -52,8 +54,6 @@ def run_locally(job: Job) -> Summary:
                 raise
 
     def fork_workers(loaded: Experiment | None) -> None:
-        what = f"a run of {len(groups)} worker processes"
-        require_memory(len(groups) * _PROCESS_BYTES, what, "use --simulate", in_one_process=0)
         allow_many_files()
         for ids in groups:
             try:

@@ -21,6 +21,11 @@ def available() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def share(processes: int) -> int:
+    """The threads for each of so many processes on this machine."""
+    return max(1, available() // processes)
+
+
 _threads = cache(available)
 
 
